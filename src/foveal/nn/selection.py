@@ -1,0 +1,74 @@
+"""The SK paper's fuse and select steps, which `SKConv` and `SelectiveRFB` share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial, reduce
+
+import torch
+from torch import Tensor, nn
+
+from foveal.nn.layers import ConvNorm
+
+
+class Sum(nn.Module):
+    """Adds the branches: what is left of an SK unit without selection."""
+
+    def forward(self, branches: Sequence[Tensor]) -> Tensor:
+        return reduce(torch.add, branches)
+
+
+class Gate(nn.Module):
+    """From M branches of shape (N, C, H, W) to their selection weights, of shape (N, M, C)."""
+
+    def __init__(self, channels: int, branches: int, hidden: int, momentum: float) -> None:
+        super().__init__()
+        self.squeeze = ConvNorm(channels, hidden, momentum=momentum)
+        self.select = nn.Conv2d(hidden, branches * channels, 1, bias=False)
+        for layer in (self.squeeze.conv, self.select):
+            nn.init.normal_(layer.weight, std=0.01)
+
+    def forward(self, branches: Sequence[Tensor]) -> Tensor:
+        logits: Tensor = self.select(self.squeeze(pooled_sum(branches)))
+        return logits.reshape(-1, len(branches), branches[0].shape[1]).softmax(1)
+
+
+class Selection(nn.Module):
+    """Mixes branches per channel, by weights that their pooled sum decides."""
+
+    def __init__(self, channels: int, branches: int, hidden: int, momentum: float = 0.1) -> None:
+        super().__init__()
+        self.gate = Gate(channels, branches, hidden, momentum)
+
+    def forward(self, branches: Sequence[Tensor]) -> Tensor:
+        weights = self.gate(branches).to(branches[0].dtype)[..., None, None].unbind(1)
+        mixed: Tensor = branches[0] * weights[0]
+        for branch, weight in zip(branches[1:], weights[1:], strict=True):
+            mixed = mixed.addcmul_(branch, weight)
+        return mixed
+
+
+def pooled_sum(branches: Sequence[Tensor]) -> Tensor:
+    """The spatial mean of the branches' sum. Pooling comes first, so that the sum is never built."""
+    return reduce(torch.add, [nn.functional.adaptive_avg_pool2d(branch, 1) for branch in branches])
+
+
+@contextmanager
+def record_selection(network: nn.Module) -> Iterator[dict[str, Tensor]]:
+    """Collect the selection weights of every unit in `network`, by the unit's name.
+
+    Each has shape (N, branches, channels), sums to one over the branches, and is from the latest forward pass.
+
+        with record_selection(network) as weights:
+            network(images)
+    """
+    weights: dict[str, Tensor] = {}
+
+    def record(name: str, _gate: nn.Module, _inputs: object, output: Tensor) -> None:
+        weights[name] = output.detach()
+
+    with ExitStack() as hooks:
+        for name, module in network.named_modules():
+            if isinstance(module, Gate):
+                unit = name.removesuffix("merge.gate").rstrip(".")
+                hooks.enter_context(module.register_forward_hook(partial(record, unit)))
+        yield weights

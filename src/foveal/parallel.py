@@ -1,0 +1,70 @@
+"""Sharing work among the threads of one process, and among the processes that torchrun starts."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Output = TypeVar("Output")
+
+
+def rank() -> int:
+    """This process's number under torchrun; otherwise 0."""
+    return int(os.environ.get("RANK", 0)) if world_size() > 1 else 0
+
+
+def world_size() -> int:
+    """How many processes torchrun started on all machines; otherwise 1."""
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+def cores() -> int:
+    """The processors that are this process's to use."""
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, available // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def shard(items: Sequence[Item]) -> Sequence[Item]:
+    """This process's share. Shares are never padded, so each item falls in exactly one."""
+    return items[rank() :: world_size()]
+
+
+def gather(mine: Item) -> list[Item]:
+    """Every process's value, in order of rank. All processes must call this together."""
+    if world_size() == 1:
+        return [mine]
+    import torch.distributed as distributed
+
+    join()
+    everyone = [mine] * world_size()
+    distributed.all_gather_object(everyone, mine)
+    return everyone
+
+
+def join() -> None:
+    """Connect to the other processes, if there are any and it has not been done."""
+    import atexit
+
+    import torch
+    import torch.distributed as distributed
+
+    if world_size() > 1 and not distributed.is_initialized():
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+        atexit.register(distributed.destroy_process_group)
+
+
+def ordered_map(work: Callable[[Item], Output], items: Iterable[Item], threads: int | None = None) -> Iterator[Output]:
+    """`map` on all cores. It reads only a few items ahead, so memory does not grow with their number."""
+    threads = threads or cores()
+    pending: deque[Future[Output]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
