@@ -1,0 +1,1 @@
+"""The registry, the networks, their files, and their conversion to a graph."""

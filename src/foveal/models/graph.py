@@ -1,0 +1,70 @@
+"""The one conversion from a network to an ONNX graph, for the runtime and for export alike."""
+
+import logging
+import warnings
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from foveal.card import METADATA_KEY, Card
+from foveal.models.detector import Detector
+from foveal.models.fuse import fuse
+
+if TYPE_CHECKING:
+    import onnx
+
+INPUT = "images"
+OPSET = 18
+
+
+class Normalise(nn.Module):
+    """From uint8 RGB images of shape (N, H, W, 3) to a network's input, in channels-last memory."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, card: Card) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(card.preprocessing.mean).float().view(1, 3, 1, 1))
+        self.register_buffer("scale", 1 / torch.tensor(card.preprocessing.std).view(1, 3, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) * self.scale
+
+
+class EndToEnd(nn.Module):
+    """A network with normalisation and decoding: uint8 images in, `scores` or `boxes` and `scores` out."""
+
+    def __init__(self, network: nn.Module, card: Card) -> None:
+        super().__init__()
+        self.normalise, self.network = Normalise(card), network
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        output = self.network(self.normalise(images))
+        if isinstance(self.network, Detector):
+            return self.network.boxes(output), self.network.scores(output)
+        return (output.float().softmax(1),)
+
+
+def to_onnx(network: nn.Module, card: Card) -> "onnx.ModelProto":
+    """The fused network as a graph for any batch size, with the card in its metadata."""
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+    width, height = card.preprocessing.size
+    for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            EndToEnd(fuse(network), card).eval(),
+            (torch.zeros(2, height, width, 3, dtype=torch.uint8),),
+            input_names=[INPUT],
+            output_names=["boxes", "scores"] if card.task == "detect" else ["scores"],
+            dynamic_shapes=[{0: torch.export.Dim("batch")}],
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    ClearMetadataAndDocStringPass()(program.model)  # the exporter's stack traces name local paths
+    program.model.metadata_props[METADATA_KEY] = card.to_json()
+    return program.model_proto

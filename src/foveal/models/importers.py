@@ -1,0 +1,126 @@
+"""`foveal import`: recognising others' checkpoints by their keys and shapes."""
+
+import argparse
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from msgspec.structs import replace
+from torch import Tensor
+
+from foveal import files
+from foveal.card import Card, SizeLike
+from foveal.errors import FovealError, UsageError
+from foveal.files import StrPath
+from foveal.models import labels, layouts
+from foveal.models.layouts import Weights
+from foveal.models.registry import build, new_card
+from foveal.models.store import save_model
+
+_WRAPPERS = ("state_dict_ema", "state_dict", "model_state_dict", "model", "net")
+_KNOWN = "foveal reads RFB Net's authors' networks, timm's SK models and the Ultra-Light face detector"
+
+
+def import_checkpoint(
+    file: StrPath, *, out: StrPath, classes: Sequence[str] | None = None, size: SizeLike | None = None
+) -> Card:
+    """Convert a checkpoint into a model file, and return its card. No code in the checkpoint is run.
+
+    Args:
+        classes: The class names in order, without the background. VOC's, COCO's and ImageNet's are known.
+        size: The input size, if it is not the architecture's own.
+    """
+    path = Path(file)
+    files.refuse_overwriting(Path(out), [path])
+    misfits = []
+    for card, weights in _candidates(_read_weights(path), path):
+        with torch.device("meta"):
+            misfits.append((_misfits(build(card).state_dict(), weights), card.architecture))
+        if not misfits[-1][0]:
+            break
+    else:
+        if not misfits:
+            raise FovealError(f"{path}: not a checkpoint that foveal knows. {_KNOWN}.")
+        faults, nearest = min(misfits, key=lambda entry: len(entry[0]))
+        raise FovealError(f"{path}: resembles {nearest}, but {faults[0]} (one of {len(faults)} differences). {_KNOWN}.")
+
+    if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
+        raise FovealError(f"{path}: {broken[0]} holds NaN or infinity. Import an earlier checkpoint.")
+    if classes is not None:
+        if len(classes) != len(card.classes) or len(set(classes)) != len(classes):
+            raise UsageError(f"{path} has {len(card.classes)} classes: give that many different names, no background.")
+        card = replace(card, classes=tuple(classes), original_ids=None)
+    card = replace(card.resized(size), origin=f"Imported from {path.name}, a checkpoint of {card.origin}")
+    network = build(card)
+    network.load_state_dict(weights, strict=False)
+    save_model(network, card, Path(out))
+    return card
+
+
+def _read_weights(path: Path) -> Weights:
+    if not path.is_file():
+        raise FovealError(f"{path}: no such file. Check the path.")
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals([argparse.Namespace]):
+            safe = path.suffix == ".safetensors"
+            stored = safetensors.torch.load_file(path) if safe else torch.load(path, "cpu", weights_only=True)
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise FovealError(
+            f"{path}: damaged, not a checkpoint, or holds Python objects, which foveal will not run. "
+            "Copy it again, or save the network's state_dict() alone."
+        ) from error
+    if not isinstance(stored, Mapping):
+        return {}
+    stored = next((stored[key] for key in _WRAPPERS if isinstance(stored.get(key), Mapping)), stored)
+    return {
+        str(name).removeprefix("module."): tensor
+        for name, tensor in stored.items()
+        if isinstance(tensor, Tensor) and not str(name).endswith("num_batches_tracked")
+    }
+
+
+def _misfits(expected: Weights, found: Weights) -> list[str]:
+    faults = [f"{name} is unexpected" for name in found if name not in expected]
+    for name, tensor in expected.items():
+        if name in found and found[name].shape != tensor.shape:
+            faults.append(f"{name} has shape {list(found[name].shape)}, not {list(tensor.shape)}")
+        elif name not in found and not name.endswith("num_batches_tracked"):
+            faults.append(f"{name} is missing")
+    return faults
+
+
+def _candidates(weights: Weights, path: Path) -> Iterator[tuple[Card, Weights]]:
+    """What the checkpoint may be, each with its weights under our names."""
+
+    def rows(name: str) -> int:
+        return len(weights[name]) if name in weights and weights[name].ndim else 0
+
+    if (count := rows("conf.0.weight") // 6 - 1) > 0:
+        renamed = layouts.from_rfbnet(weights)
+        yield from ((card, renamed) for card in _rfbnet_cards(count))
+    elif (count := rows("classification_headers.3.weight") // 3 - 1) > 0:
+        name = "rfb-face-640" if "640" in path.stem else "rfb-face-320"  # the two differ only in input size
+        for block in ("face", "none"):
+            card = new_card(name, ("face",) if count == 1 else labels.numbered(count), block=block)
+            yield replace(card, origin="Linzaer's Ultra-Light face detector"), layouts.from_ultralight(weights)
+    elif (count := rows("fc.weight")) and any(".attn.fc_select." in name for name in weights):
+        names, ids = labels.imagenet() if count == 1000 else (labels.numbered(count), None)
+        for name in ("skresnet18", "skresnet34", "skresnext50"):
+            yield replace(new_card(name, names), original_ids=ids, origin="timm"), layouts.from_timm(weights)
+
+
+def _rfbnet_cards(count: int) -> Iterator[Card]:
+    names = {20: labels.VOC, 80: labels.COCO}.get(count) or labels.numbered(count)
+    priors = "coco" if count == 80 else "voc"
+    cards = [new_card(f"rfbnet{kind}-vgg", names, priors=priors) for kind in ("300", "512", "512e")]
+    for card in [*cards, new_card("rfbnet300-mobilenet", names)]:
+        mean = (123.68, 116.78, 103.94) if "mobilenet" in card.architecture else (123, 117, 104)
+        yield replace(
+            card,
+            original_ids=labels.COCO_IDS if count == 80 else None,
+            preprocessing=replace(card.preprocessing, mean=mean, std=(1, 1, 1)),
+            decoding=replace(card.decoding, voc_shift=0 if count == 80 else 1),
+            origin="RFB Net's authors' code",
+        )

@@ -1,0 +1,52 @@
+"""Any classifier as a compact detector's backbone: its feature maps at strides 8, 16 and 32."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from foveal.card import Preprocessing
+from foveal.errors import UsageError
+from foveal.models.backbones import timm_model
+from foveal.models.sknet import SKNet
+
+STRIDES = (8, 16, 32)
+
+
+class SKNetPyramid(nn.Module):
+    """The last three stages of one of our SKNets; `channels` lists their widths."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        if not isinstance(network, SKNet) or len(network.stages) != 4:
+            raise UsageError("That model cannot be a backbone. Choose an ImageNet SKNet, or one of timm's networks.")
+        del network.classifier
+        self.network, self.channels = network, network.channels[1:]
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return self.network.features(images)[1:]
+
+
+class TimmPyramid(nn.Module):
+    """One of timm's networks, fed as it was trained; `channels` lists the maps' widths."""
+
+    def __init__(self, name: str, *, pretrained: bool) -> None:
+        super().__init__()
+        self.network: Any = timm_model(name, pretrained=pretrained, features_only=True)
+        reductions, config = self.network.feature_info.reduction(), self.network.pretrained_cfg
+        if not set(STRIDES) <= set(reductions) or config.get("fixed_input_size"):
+            raise UsageError(f"{name} cannot be a backbone: it must take any size and have maps at strides 8, 16, 32.")
+        self.rows = [max(row for row, value in enumerate(reductions) if value == stride) for stride in STRIDES]
+        self.channels: list[int] = [self.network.feature_info.channels()[row] for row in self.rows]
+
+        ours, mean, std = Preprocessing(size=(224, 224)), np.multiply(config["mean"], 255), np.multiply(config["std"], 255)
+        self.rescale: list[list[float]] | None = None
+        if not np.allclose([ours.mean, ours.std], [mean, std]):
+            self.rescale = np.array([ours.std / std, (ours.mean - mean) / std]).tolist()
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        if self.rescale:
+            scale, shift = images.new_tensor(self.rescale).view(2, 3, 1, 1)
+            images = images * scale + shift
+        maps = self.network(images)
+        return [maps[row] for row in self.rows]
