@@ -4,7 +4,9 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import TypeVar, cast
+
+from foveal.errors import FovealError
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -20,10 +22,15 @@ def world_size() -> int:
     return int(os.environ.get("WORLD_SIZE", 1))
 
 
+def neighbours() -> int:
+    """How many of those processes are on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
 def cores() -> int:
     """The processors that are this process's to use."""
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, available // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    return max(1, available // neighbours())
 
 
 def shard(items: Sequence[Item]) -> Sequence[Item]:
@@ -41,6 +48,18 @@ def gather(mine: Item) -> list[Item]:
     everyone = [mine] * world_size()
     distributed.all_gather_object(everyone, mine)
     return everyone
+
+
+def from_first(work: Callable[[], Output]) -> Output:
+    """Have the first process do something, and give its result or its `FovealError` to all."""
+    outcome: Output | FovealError | None = None
+    try:
+        outcome = work() if rank() == 0 else None
+    except FovealError as error:
+        outcome = error
+    if isinstance(first := gather(outcome)[0], FovealError):
+        raise first
+    return cast(Output, first)
 
 
 def join() -> None:

@@ -85,8 +85,10 @@ def open_model(path: Path) -> tuple[nn.Module, Card]:
 
 def save_model(network: nn.Module, card: Card, path: Path, *, half: bool = False) -> None:
     """Write a model file. `half` stores kernels in 16 bits; they are 32 again once opened."""
-    tensors = {
-        name: (tensor.half() if half and tensor.ndim > 1 else tensor).cpu().clone(memory_format=torch.contiguous_format)
-        for name, tensor in network.state_dict().items()
-    }
-    files.write(path, safetensors.torch.save(tensors, {METADATA_KEY: card.to_json()}), durable=True)
+    tensors = {name: tensor.half() if half and tensor.ndim > 1 else tensor for name, tensor in network.state_dict().items()}
+    files.write(path, safetensors.torch.save(storable(tensors), {METADATA_KEY: card.to_json()}), durable=True)
+
+
+def storable(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Copies as safetensors wants them: on the CPU, in row order, sharing no memory."""
+    return {name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}

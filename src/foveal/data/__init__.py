@@ -1,0 +1,1 @@
+"""One reader per label format, all into one `Sample`; one image decoder; video."""

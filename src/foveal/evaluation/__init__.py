@@ -1,0 +1,1 @@
+"""`foveal eval`: scores, and result files."""

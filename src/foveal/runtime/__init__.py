@@ -1,0 +1,1 @@
+"""Load, preprocess, run a back end, decode, draw. PyTorch is imported only to compile, or as a back end."""

@@ -1,0 +1,1 @@
+"""`foveal train`: one loop for both tasks."""
