@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from foveal.runtime.draw import draw as draw
     from foveal.runtime.model import load as load
     from foveal.runtime.predict import predict as predict
+    from foveal.runtime.predict import stream as stream
     from foveal.training.train import train as train
 
 _HOMES = {
@@ -51,6 +52,7 @@ _HOMES = {
     "predict": "runtime.predict",
     "read_dataset": "data.read",
     "selective": "models.selective",
+    "stream": "runtime.predict",
     "train": "training.train",
 }
 

@@ -26,7 +26,9 @@ def replacing(path: Path) -> Iterator[Path]:
         yield temporary
         temporary.replace(path)
     except OSError as error:
-        raise FovealError(f"{path}: cannot be written ({first_line(error)}). Free space or choose another place.") from error
+        raise FovealError(
+            f"{path}: cannot be written ({first_line(error)}). Free space or choose another place."
+        ) from error
     finally:
         with suppress(OSError):
             temporary.unlink()
@@ -41,7 +43,14 @@ def write(path: Path, *parts: bytes | memoryview, durable: bool = False) -> None
             os.fsync(file.fileno())
 
 
-def refuse_overwriting(out: Path, inputs: Iterable[StrPath]) -> None:
-    """Stop if `out` is one of the inputs, under any name."""
-    if out.exists() and any(os.path.exists(path) and out.samefile(path) for path in inputs):
-        raise FovealError(f"{out}: this is an input, and would be overwritten. Choose another --out.")
+def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[StrPath], option: str = "--out") -> None:
+    """Stop if an output is one of the inputs, under any name."""
+    existing = {_identity(path): path for path in outputs if os.path.exists(path)}
+    for path in inputs if existing else []:
+        if os.path.exists(path) and (clash := existing.get(_identity(path))):
+            raise FovealError(f"{clash}: this is an input, and would be overwritten. Choose another {option}.")
+
+
+def _identity(path: StrPath) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_dev, status.st_ino

@@ -17,7 +17,12 @@ def printable(text: object) -> str:
 
 def say(message: object) -> None:
     if rank() == 0:
-        print(printable(message), file=sys.stderr, flush=True)
+        complain(message)
+
+
+def complain(message: object) -> None:
+    """Say something that only this process may know."""
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -88,5 +88,11 @@ def _describe(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, An
     if len(sides):
         facts["boxes"] = len(sides)
         facts["background"] = sum(not len(sample.boxes) for sample in samples)
-        facts["box_sides"] = dict(zip(("min", "p10", "median", "p90", "max"), np.percentile(sides, [0, 10, 50, 90, 100]).round(1).tolist(), strict=True))
+        facts["box_sides"] = dict(
+            zip(
+                ("min", "p10", "median", "p90", "max"),
+                np.percentile(sides, [0, 10, 50, 90, 100]).round(1).tolist(),
+                strict=True,
+            )
+        )
     return facts

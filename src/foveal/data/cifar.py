@@ -35,7 +35,9 @@ def read(files: Sequence[str], path: Path) -> Dataset:
         raise FovealError(f"{path}: cannot be unpacked ({first_line(error)}). Download it again.") from error
     lists = [data for name, data in parts.items() if name.endswith(".txt")]
     if len(lists) != 1:
-        raise FovealError(f"{path}: not one CIFAR set with its class names. Give one binary version, not the Python one.")
+        raise FovealError(
+            f"{path}: not one CIFAR set with its class names. Give one binary version, not the Python one."
+        )
     classes = lists[0].decode(errors="replace").split()
     splits: dict[str, list[Sample]] = {"train": [], "test": []}
     for name in sorted(name for name in parts if name.endswith(".bin")):

@@ -14,7 +14,10 @@ def match_classes(names: Sequence[str], card: Card) -> dict[int, int]:
 
     Exact names match first; then names apart from case, spaces and VOC's spellings; then WordNet ids.
     """
-    ids = [value if isinstance(value, str) and re.fullmatch(r"n\d{8}", value) else None for value in card.original_ids or ()]
+    ids = [
+        value if isinstance(value, str) and re.fullmatch(r"n\d{8}", value) else None
+        for value in card.original_ids or ()
+    ]
     passes: list[tuple[Callable[[str], str], Sequence[str | None]]] = [
         (str, card.classes),
         (_loose, [_loose(name) for name in card.classes]),

@@ -120,7 +120,11 @@ def _add(table: Table, content: _File, file: str, split: str | None, found: dict
             table.entries.append(Entry(path, file, split, size, image.id))
     names = {key: tidy(str(c.name)) for c in content.categories for key in (c.id, _respelt(c.id))}
 
-    notes = [n for n in content.annotations if rows.get(n.image_id, -1) >= 0 and n.category_id in names and len(n.bbox or ()) == 4]
+    notes = [
+        n
+        for n in content.annotations
+        if rows.get(n.image_id, -1) >= 0 and n.category_id in names and len(n.bbox or ()) == 4
+    ]
     if len(notes) < len(content.annotations):
         for note in content.annotations:
             faults = {

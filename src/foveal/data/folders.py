@@ -23,7 +23,9 @@ def read(listing: Listing, path: Path) -> Dataset:
     files = listing.own_images
     if not files:
         raise FovealError(f"{path}: holds no images and no labels that foveal knows. Check the path.")
-    top = os.path.commonpath({os.path.dirname(file) for file in files})  # an archive often unpacks into a folder of its own
+    top = os.path.commonpath(
+        {os.path.dirname(file) for file in files}
+    )  # an archive often unpacks into a folder of its own
     routes = [file.removeprefix(top).split(os.sep)[1:-1] for file in files]
     split_at = next((level for level in (0, 1) if _holds_splits(routes, level)), None)
 
@@ -38,9 +40,15 @@ def read(listing: Listing, path: Path) -> Dataset:
             problems.append(Problem(file, "lies outside the class folders, so it is left out."))
     classes = sorted({name for _, _, name in rows})
     if not rows and top != listing.root and os.path.basename(top).lower() not in ("images", "jpegimages", *SPLITS):
-        rows, classes, problems = [(file, "train", os.path.basename(top)) for file in files], [os.path.basename(top)], []
+        rows, classes, problems = (
+            [(file, "train", os.path.basename(top)) for file in files],
+            [os.path.basename(top)],
+            [],
+        )
     if not rows or {"images", "jpegimages"} & {name.lower() for name in classes}:
-        raise FovealError(f"{path}: has images but no labels. Add VOC, COCO, YOLO or CSV labels, or a folder per class.")
+        raise FovealError(
+            f"{path}: has images but no labels. Add VOC, COCO, YOLO or CSV labels, or a folder per class."
+        )
 
     index = {name: row for row, name in enumerate(classes)}
     splits: dict[str, list[Sample]] = {name: [] for name in SPLITS}

@@ -32,7 +32,12 @@ def read_image(source: Source, enough: Size | None = None) -> tuple[Pixels, Size
     A JPEG file is decoded at a half, a quarter or an eighth of its size if that still covers `enough`.
     """
     if isinstance(source, np.ndarray):
-        if source.dtype != np.uint8 or source.shape[2:] not in [(), (1,), (3,), (4,)] or source.ndim < 2 or not source.size:
+        if (
+            source.dtype != np.uint8
+            or source.shape[2:] not in [(), (1,), (3,), (4,)]
+            or source.ndim < 2
+            or not source.size
+        ):
             raise UsageError(f"An image array must be uint8, height x width x RGB, not {source.dtype} {source.shape}.")
         if source.shape[2:] == (3,):
             return np.ascontiguousarray(source), (source.shape[1], source.shape[0])
@@ -87,3 +92,12 @@ def _rgb(image: Image.Image) -> Pixels:
         pixels = np.asarray(image.convert("RGBA"))
         return np.where(pixels[..., 3:] == 0, np.uint8(255), pixels[..., :3])
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def drawn_image(size: Size, seed: int) -> Pixels:
+    """A stand-in for a photo, with detail at every scale, for checks and timings."""
+    random = np.random.default_rng(seed)
+    coarse = [
+        Image.fromarray(random.integers(256, size=(cells, cells, 3), dtype=np.uint8)) for cells in (3, 8, 30, 150)
+    ]
+    return np.asarray(np.mean([np.asarray(image.resize(size)) for image in coarse], axis=0), np.uint8)

@@ -5,30 +5,32 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 from foveal.data import images
 from foveal.data.text import LabelError, tidy
 
 SPLITS = ("train", "val", "test")
-RUN_MARK = "checkpoint.safetensors"
+RUN_MARK, DRAWN_MARK = "checkpoint.safetensors", ".foveal-drawn"
+"""A folder with one of these files holds foveal's own output."""
 _CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir", "~$")
 _SPLIT = re.compile(r"(?<![a-z])(?:(train)(?:ing|val)?|(?:mini)?(val)(?:id|idation)?|(test)(?:ing)?)(?:set)?(?![a-z])")
 
 
 def walk(root: str, depth: int = 32) -> Iterator[str]:
-    """Every file under `root` in sorted order, but for hidden files, system clutter and training runs."""
+    """Every file under `root` in sorted order, but for hidden files, system clutter and foveal's output."""
     seen: set[str] = set()
 
     def visit(folder: str, left: int) -> Iterator[str]:
         if (real := os.path.realpath(folder)) in seen:  # a link back to a folder above
             return
         with os.scandir(folder) as scan:
-            entries = {entry.name: entry for entry in scan if not entry.name.startswith(_CLUTTER)}
-        if folder != root and RUN_MARK in entries:
+            entries = {entry.name: entry for entry in scan}
+        if folder != root and (RUN_MARK in entries or DRAWN_MARK in entries):
             return
         seen.add(real)
-        for name in sorted(entries):
+        for name in sorted(name for name in entries if not name.startswith(_CLUTTER)):
             entry = entries[name]
             if entry.is_file() or (entry.is_symlink() and not os.path.exists(entry)):
                 yield entry.path
@@ -70,7 +72,9 @@ class Listing:
     def images(self) -> list[str]:
         if self.own_images and not self.image_root:
             return self.own_images
-        return with_suffix(walk(self.image_root) if self.image_root else walk(os.path.dirname(self.root), 3), *images.SUFFIXES)
+        return with_suffix(
+            walk(self.image_root) if self.image_root else walk(os.path.dirname(self.root), 3), *images.SUFFIXES
+        )
 
     def split_of(self, path: str) -> str | None:
         """The split that a path names below the root."""
@@ -129,4 +133,4 @@ def _fit(path: str, name: str, near: str) -> tuple[int, ...]:
 
 
 def _shared(first: Sequence[str], second: Sequence[str]) -> int:
-    return len(os.path.commonprefix([list(first), list(second)]))
+    return len(list(takewhile(bool, map(str.__eq__, first, second))))

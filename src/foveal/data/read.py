@@ -64,8 +64,12 @@ def _read(path: Path, images: Path | None, trust_sizes: bool) -> Dataset:
         if not found and (files := tabular.recognise(listing)):  # beside other labels, a CSV file is made from them
             found = {"CSV": files}
     if len(found) > 1:
-        choices = "; ".join(f"{name} in {files[0] if name == 'COCO' else os.path.dirname(files[0])}" for name, files in found.items())
-        raise FovealError(f"{path}: has labels in several formats ({choices}). Give one of those, with --images if need be.")
+        choices = "; ".join(
+            f"{name} in {files[0] if name == 'COCO' else os.path.dirname(files[0])}" for name, files in found.items()
+        )
+        raise FovealError(
+            f"{path}: has labels in several formats ({choices}). Give one of those, with --images if need be."
+        )
     for name, files in found.items():
         dataset: Dataset = _READERS[name].read(files, listing).finish(path, trust_sizes=trust_sizes and name == "COCO")
         return dataset

@@ -99,7 +99,8 @@ class Table:
         boxes, keep = self._mend(boxes, owners, 2 * class_ids + crowd)
         areas = np.array(self.areas, float)[order]
         areas = np.where(areas > 0, areas, geometry.area(boxes))
-        class_ids, boxes, difficult, crowd, areas = (values[keep] for values in (class_ids, boxes, difficult, crowd, areas))
+        class_ids, boxes, areas = class_ids[keep], boxes[keep], areas[keep]
+        difficult, crowd = difficult[keep], crowd[keep]
 
         splits: dict[str, list[Sample]] = {name: [] for name in SPLITS}
         ends = np.searchsorted(owners[keep], np.arange(len(self.entries) + 1)).tolist()
@@ -121,10 +122,16 @@ class Table:
             boxes *= entry.size * 2
         elif declared and declared != entry.size:
             outcome = "The image's size is used; check that the boxes fit."
-            if orientation in images.SIDEWAYS and declared == entry.size[::-1] and (boxes <= np.add(declared * 2, 1)).all():
+            if (
+                orientation in images.SIDEWAYS
+                and declared == entry.size[::-1]
+                and (boxes <= np.add(declared * 2, 1)).all()
+            ):
                 boxes[:] = _upright(boxes, declared, orientation)
                 outcome = "The boxes were drawn without its EXIF rotation, and are turned with it."
-            sizes = f"{declared[0]}x{declared[1]}, but {os.path.basename(entry.file)} is {entry.size[0]}x{entry.size[1]}"
+            sizes = (
+                f"{declared[0]}x{declared[1]}, but {os.path.basename(entry.file)} is {entry.size[0]}x{entry.size[1]}"
+            )
             self.problems.append(Problem(entry.label_file, f"declares {sizes}. {outcome}"))
 
     def _mend(self, written: Floats, owners: Integers, kinds: Integers) -> tuple[Floats, Flags]:
@@ -142,7 +149,9 @@ class Table:
         ]:
             for row in np.flatnonzero(rows):
                 entry, corners = self.entries[owners[row]], ", ".join(f"{value:g}" for value in written[row])
-                self.problems.append(Problem(entry.label_file, f"box ({corners}) in {os.path.basename(entry.file)} {message}."))
+                self.problems.append(
+                    Problem(entry.label_file, f"box ({corners}) in {os.path.basename(entry.file)} {message}.")
+                )
         return boxes, solid & ~repeated
 
 

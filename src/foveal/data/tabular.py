@@ -67,10 +67,16 @@ def _header(text: str) -> _Header | None:
     """The first of the top lines that names an image and a box. Titles may stand above it."""
     for count, line in enumerate(islice(io.StringIO(text[:65536], newline=""), 20), 1):
         for delimiter in ",;\t|":
-            cells = [re.sub(r"\(.*\)|[\W_]", "", cell.lower()) for cell in next(csv.reader([line], delimiter=delimiter), [])]
-            found = {ours: [cells.index(name) for name in names.split() if name in cells] for ours, names in _NAMES.items()}
+            cells = [
+                re.sub(r"\(.*\)|[\W_]", "", cell.lower()) for cell in next(csv.reader([line], delimiter=delimiter), [])
+            ]
+            found = {
+                ours: [cells.index(name) for name in names.split() if name in cells] for ours, names in _NAMES.items()
+            }
             columns = {ours: places[0] for ours, places in found.items() if places}
-            if {"file", "x1", "y1"} <= set(columns) and ({"x2", "y2"} <= set(columns) or {"width", "height"} <= set(columns)):
+            if {"file", "x1", "y1"} <= set(columns) and (
+                {"x2", "y2"} <= set(columns) or {"width", "height"} <= set(columns)
+            ):
                 known = {place for places in found.values() for place in places}
                 spare = [place for place, cell in enumerate(cells) if cell and place not in known]
                 if len(spare) == 1:

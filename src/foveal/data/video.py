@@ -18,6 +18,7 @@ SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".
 Writer = Callable[[Pixels], None]
 
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # our own one-line errors say it better
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
 class Video:
@@ -27,7 +28,9 @@ class Video:
         self.source = source
         self._capture = cv2.VideoCapture(source) if isinstance(source, int) else _open_file(source)
         if not self._capture.isOpened():
-            cure = "no such camera. Try another number" if isinstance(source, int) else "not a video. Copy it again"
+            if isinstance(source, int):
+                raise FovealError(f"{source}: no such camera. Try another number.")
+            cure = "not a video. Copy it again" if source.exists() else "no such file. Check the path"
             raise FovealError(f"{source}: {cure}.")
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         rate, count = self._capture.get(cv2.CAP_PROP_FPS), self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
@@ -58,6 +61,7 @@ def writing(path: Path, rate: Fraction) -> Iterator[Writer]:
     """Yield a function that appends a frame to an MP4 file: H.264 with the `video` extra, and otherwise MPEG-4.
 
     Both codecs need even sides, so an odd one gains a copy of its last row or column.
+    Ctrl-C, which is how a camera's recording ends, keeps the frames so far.
     """
     encoder = _h264 if importlib.util.find_spec("av") else _mpeg4
     with ExitStack() as stack:
@@ -72,7 +76,11 @@ def writing(path: Path, rate: Fraction) -> Iterator[Writer]:
                 write = stack.enter_context(encoder(temporary, rate, frame.shape[1], frame.shape[0]))
             write(frame)
 
-        yield append
+        try:
+            yield append
+        except (KeyboardInterrupt, GeneratorExit):
+            stack.close()
+            raise
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def read(files: Sequence[str], listing: Listing) -> Table:
             for split in splits:
                 table.add(Entry(image, file, split, size), objects)
     if len(files) > 1:
-        for year, name in ((year, name) for year in lists for name in lists[year] if (year, name) not in annotated):
+        for year, name in sorted({(year, name) for year in lists for name in lists[year]} - annotated):
             table.problems.append(Problem(year, f"ImageSets lists {name}, which has no XML file.", skipped=True))
         if not lists:
             table.note_unlabelled(listing.images)
@@ -84,7 +84,9 @@ def _object(element: ElementTree.Element) -> tuple[str, list[float], bool]:
 def _split_lists(listing: Listing) -> dict[str, dict[str, list[str | None]]]:
     """For each folder that has ImageSets, such as a year of VOCdevkit, the splits of each id."""
     found: defaultdict[str, dict[str, list[str | None]]] = defaultdict(dict)
-    lists = [file for file in with_suffix(listing.files, ".txt") if stem(file).lower() in (*SPLITS, "valid", "trainval")]
+    lists = [
+        file for file in with_suffix(listing.files, ".txt") if stem(file).lower() in (*SPLITS, "valid", "trainval")
+    ]
     for file in sorted(lists, key=lambda file: stem(file).lower() == "trainval"):
         year, marker, folder = os.path.dirname(file).rpartition(f"{os.sep}ImageSets")
         if not marker or folder.lower() not in ("", f"{os.sep}main"):

@@ -51,7 +51,8 @@ def _in_images(image: str, listing: Listing) -> bool:
 
 def _pair(texts: Sequence[str], images: Sequence[str], table: Table) -> dict[str, str]:
     """The label file of each image that has one."""
-    finder, labels, strays = Finder(list(dict.fromkeys(images))), {}, []
+    finder, strays = Finder(list(dict.fromkeys(images))), []
+    labels: dict[str, str] = {}
     for file in texts:
         if os.path.basename(file).lower() in NAME_FILES:
             continue
@@ -75,7 +76,7 @@ def _usual(image: str, file: str) -> bool:
 
 def _apart(image: str, file: str) -> bool:
     """Whether the two lie in the folders of different splits, and so only happen to share a name."""
-    common = len(os.path.commonprefix([image, file]).rpartition(os.sep)[0])
+    common = len(os.path.commonpath([image, file]))
     splits = {split_named(os.path.dirname(path[common:])) for path in (image, file)}
     return len(splits - {None}) > 1
 
@@ -95,9 +96,13 @@ def _objects(file: str, config: Config) -> list[tuple[str, list[float], bool]]:
         else:
             raise LabelError(f"line {count} is neither `class x y width height` nor a polygon. Correct it")
         if max(values) > 1.5:
-            raise LabelError(f"line {count} holds pixels where fractions belong. Divide by the image's width and height")
+            raise LabelError(
+                f"line {count} holds pixels where fractions belong. Divide by the image's width and height"
+            )
         known = 100_000 if config.names is None else len(config.names)
         if not (index.is_integer() and 0 <= index < known):
-            raise LabelError(f"line {count} has class {index:g}, but classes run from 0 to {known - 1}. Correct one of them")
+            raise LabelError(
+                f"line {count} has class {index:g}, but classes run from 0 to {known - 1}. Correct one of them"
+            )
         objects.append((str(int(index)) if config.names is None else config.names[int(index)], box, False))
     return objects

@@ -78,12 +78,18 @@ def _yaml(file: str) -> Config:
         base = msgspec.convert(top.get("path", ""), str)
     except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
         where = f" in line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
-        raise LabelError(f"not a valid data.yaml ({first_line(error)}{where}). Give names and paths as plain lists") from error
+        raise LabelError(
+            f"not a valid data.yaml ({first_line(error)}{where}). Give names and paths as plain lists"
+        ) from error
     if isinstance(names, dict):
         if not all(0 <= index < 100_000 for index in names):
             raise LabelError("its class numbers must lie between 0 and 99,999")
         names = [names.get(index, f"unused {index}") for index in range(max(names, default=-1) + 1)]
-    splits = {key: [value] if isinstance(value, str) else value for key, value in paths.items() if value not in ("", "null", "~")}
+    splits = {
+        key: [value] if isinstance(value, str) else value
+        for key, value in paths.items()
+        if value not in ("", "null", "~")
+    }
     return Config(file, names and [tidy(name) for name in names], splits, base, "kpt_shape" in top)
 
 
@@ -106,7 +112,9 @@ def _resolve(written: str, config: Config) -> str | None:
     return next((os.path.normpath(path) for path in tries if os.path.exists(path)), None)
 
 
-def split_images(config: Config, listing: Listing, problems: list[Problem]) -> tuple[list[tuple[str | None, str]], list[str]]:
+def split_images(
+    config: Config, listing: Listing, problems: list[Problem]
+) -> tuple[list[tuple[str | None, str]], list[str]]:
     """The images that the configuration lists, each with its split, and the text files that may label them."""
     listed: list[tuple[str | None, str]] = []
     texts = with_suffix(listing.files, ".txt")

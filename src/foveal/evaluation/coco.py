@@ -22,7 +22,9 @@ def average_precision(
     truths: list[dict[str, Any]] = []
     guesses: list[dict[str, Any]] = []
     for image, (sample, found) in enumerate(zip(samples, results, strict=True)):
-        truths += _rows(image, sample.boxes, category_id=sample.class_ids, area=sample.areas, iscrowd=sample.crowd.astype(int))
+        truths += _rows(
+            image, sample.boxes, category_id=sample.class_ids, area=sample.areas, iscrowd=sample.crowd.astype(int)
+        )
         boxes = found.boxes.astype(float)
         guesses += _rows(image, boxes, category_id=found.class_ids, area=geometry.area(boxes), score=found.scores)
 
@@ -35,7 +37,10 @@ def average_precision(
     judge = COCOeval_faster(indexed(truths), indexed(guesses), "bbox", print_function=lambda *_: None)
     judge.evaluate()
     judge.accumulate()
-    precision, recall = judge.eval["precision"][..., -1], judge.eval["recall"]  # overlap, [recall], class, size, [limit]
+    precision, recall = (
+        judge.eval["precision"][..., -1],
+        judge.eval["recall"],
+    )  # overlap, [recall], class, size, [limit]
     overall = {"ap": _mean(precision[..., 0]), "ap50": _mean(precision[0, ..., 0]), "ap75": _mean(precision[5, ..., 0])}
     overall |= {f"ap{size}": _mean(precision[..., column]) for column, size in enumerate(_SIZES)}
     overall |= {f"ar{limit}": _mean(recall[..., 0, column]) for column, limit in enumerate((1, 10, 100))}

@@ -53,7 +53,7 @@ class Scores:
 
 
 def score(model: Model, dataset: Dataset, samples: Sequence[Sample]) -> Scores:
-    """Score a model on some of a data set's samples. Under torchrun, the processes share them and all get the scores."""
+    """Score a model on some of a data set's samples. Under torchrun, processes share them and all get the scores."""
     if model.card.task != dataset.task:
         kinds = ("classifier", "boxes") if dataset.task == "detect" else ("detector", "a class per image")
         raise FovealError(f"{dataset.path}: has {kinds[1]}, but the model is a {kinds[0]}. Choose another model.")
@@ -62,7 +62,9 @@ def score(model: Model, dataset: Dataset, samples: Sequence[Sample]) -> Scores:
         samples = [sample for sample in samples if sample.class_ids[0] in matched]
     if not matched or not samples:
         ours, theirs = (", ".join(names[:4]) for names in (model.classes, dataset.classes))
-        raise FovealError(f"{dataset.path}: the model knows none of its classes ({theirs}, against {ours}). Name them alike.")
+        raise FovealError(
+            f"{dataset.path}: the model knows none of its classes ({theirs}, against {ours}). Name them alike."
+        )
 
     outcomes = list(zip(samples, _run(model, samples, matched), strict=True))
     problems = [unreadable(sample.file, found) for sample, found in outcomes if isinstance(found, FovealError)]
@@ -75,7 +77,9 @@ def score(model: Model, dataset: Dataset, samples: Sequence[Sample]) -> Scores:
     else:
         detections = [replace(found, classes=dataset.classes) for _, found in outcomes if isinstance(found, Detections)]
         scores = score_boxes(samples, detections, dataset.classes, list(matched), model.decoding.voc_shift)
-    return replace(scores, problems=problems, unmatched=[n for row, n in enumerate(dataset.classes) if row not in matched])
+    return replace(
+        scores, problems=problems, unmatched=[n for row, n in enumerate(dataset.classes) if row not in matched]
+    )
 
 
 def _run(model: Model, samples: Sequence[Sample], matched: dict[int, int]) -> list[Result | FovealError]:
@@ -85,7 +89,11 @@ def _run(model: Model, samples: Sequence[Sample], matched: dict[int, int]) -> li
     def trim(_: Sample, found: Result | FovealError) -> Result | FovealError:
         if isinstance(found, Detections):
             return replace(found, class_ids=to_data[found.class_ids], classes=())[to_data[found.class_ids] >= 0]
-        return found if isinstance(found, FovealError) else Classification(found.scores[:5].copy(), found.class_ids[:5].copy(), ())
+        return (
+            found
+            if isinstance(found, FovealError)
+            else Classification(found.scores[:5].copy(), found.class_ids[:5].copy(), ())
+        )
 
     mine = parallel.shard(samples)
     shares = parallel.gather(list(track(model.stream(mine, lambda sample: sample.source, trim), "Scoring", len(mine))))
@@ -107,13 +115,22 @@ def _score_classes(
 
 
 def score_boxes(
-    samples: Sequence[Sample], results: Sequence[Detections], classes: Sequence[str], known: Sequence[int], shift: float = 0
+    samples: Sequence[Sample],
+    results: Sequence[Detections],
+    classes: Sequence[str],
+    known: Sequence[int],
+    shift: float = 0,
 ) -> Scores:
     """Score detections, each image's best first, on the classes numbered in `known`."""
     curves = {number: curve for number, curve in voc.curves(samples, results, shift).items() if number in known}
     overall, coco_classes = coco.average_precision(samples, results, known)
     per_class: dict[str, Figures] = {
-        classes[n]: {"objects": curve.objects, "voc07": curve.eleven_points(), "voc": curve.all_points(), **coco_classes[n]}
+        classes[n]: {
+            "objects": curve.objects,
+            "voc07": curve.eleven_points(),
+            "voc": curve.all_points(),
+            **coco_classes[n],
+        }
         for n, curve in curves.items()
     }
     means: Figures = {

@@ -101,7 +101,7 @@ def lay_priors(levels: Sequence[Level], maps: Sequence[Size], size: Size, *, cla
         centres = (np.stack(np.meshgrid(np.arange(columns), np.arange(lines)), axis=-1) + 0.5) * step
         paired = np.broadcast_arrays(centres[:, :, None], np.array(level.shapes))
         rows.append(np.concatenate(paired, axis=-1).reshape(-1, 4))
-    priors = (np.concatenate(rows) / (size * 2)).astype(np.float32)
+    priors: Floats = (np.concatenate(rows) / (size * 2)).astype(np.float32)
     return priors.clip(0, 1) if clamp else priors
 
 

@@ -15,7 +15,9 @@ class FaceDetector(Detector):
 
     def __init__(self, classes: int, *, block: str = "face") -> None:
         super().__init__()
-        self.backbone = separable_stack([16, 32, 32, 32, 64, 64, 64, 64, 128, 128, 128, 256, 256], strided=(2, 4, 8, 11))
+        self.backbone = separable_stack(
+            [16, 32, 32, 32, 64, 64, 64, 64, 128, 128, 128, 256, 256], strided=(2, 4, 8, 11)
+        )
         if block != "none":
             self.backbone[7] = RFB(64, variant=block)
         self.extra = nn.Sequential(nn.Conv2d(256, 64, 1), nn.ReLU(), _separable(64, 256, stride=2), nn.ReLU())

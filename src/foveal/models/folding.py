@@ -48,7 +48,11 @@ def _pairs(module: nn.Module) -> Iterator[tuple[nn.Module, nn.Module]]:
             delattr(module, constant)
     once = {target for target, count in Counter(node.target for node in calls).items() if count == 1}
     for node in calls:
-        if len(node.users) == 1 and (user := next(iter(node.users))).op == "call_module" and {node.target, user.target} <= once:
+        if (
+            len(node.users) == 1
+            and (user := next(iter(node.users))).op == "call_module"
+            and {node.target, user.target} <= once
+        ):
             yield module.get_submodule(str(node.target)), module.get_submodule(str(user.target))
 
 

@@ -33,7 +33,7 @@ def import_checkpoint(
         size: The input size, if it is not the architecture's own.
     """
     path = Path(file)
-    files.refuse_overwriting(Path(out), [path])
+    files.refuse_overwriting([Path(out)], [path])
     misfits = []
     for card, weights in _candidates(_read_weights(path), path):
         with torch.device("meta"):
@@ -73,10 +73,10 @@ def _read_weights(path: Path) -> Weights:
         ) from error
     if not isinstance(stored, Mapping):
         return {}
-    stored = next((stored[key] for key in _WRAPPERS if isinstance(stored.get(key), Mapping)), stored)
+    inner: Mapping[object, object] = next((stored[key] for key in _WRAPPERS if isinstance(stored.get(key), Mapping)), stored)
     return {
         str(name).removeprefix("module."): tensor
-        for name, tensor in stored.items()
+        for name, tensor in inner.items()
         if isinstance(tensor, Tensor) and not str(name).endswith("num_batches_tracked")
     }
 

@@ -32,14 +32,19 @@ class TimmPyramid(nn.Module):
 
     def __init__(self, name: str, *, pretrained: bool) -> None:
         super().__init__()
-        self.network: Any = timm_model(name, pretrained=pretrained, features_only=True)
-        reductions, config = self.network.feature_info.reduction(), self.network.pretrained_cfg
+        network: Any = timm_model(name, pretrained=pretrained, features_only=True)
+        self.network = network
+        reductions, config = network.feature_info.reduction(), network.pretrained_cfg
         if not set(STRIDES) <= set(reductions) or config.get("fixed_input_size"):
             raise UsageError(f"{name} cannot be a backbone: it must take any size and have maps at strides 8, 16, 32.")
         self.rows = [max(row for row, value in enumerate(reductions) if value == stride) for stride in STRIDES]
-        self.channels: list[int] = [self.network.feature_info.channels()[row] for row in self.rows]
+        self.channels: list[int] = [network.feature_info.channels()[row] for row in self.rows]
 
-        ours, mean, std = Preprocessing(size=(224, 224)), np.multiply(config["mean"], 255), np.multiply(config["std"], 255)
+        ours, mean, std = (
+            Preprocessing(size=(224, 224)),
+            np.multiply(config["mean"], 255),
+            np.multiply(config["std"], 255),
+        )
         self.rescale: list[list[float]] | None = None
         if not np.allclose([ours.mean, ours.std], [mean, std]):
             self.rescale = np.array([ours.std / std, (ours.mean - mean) / std]).tolist()

@@ -72,7 +72,7 @@ def _selective(base: str, crop: float, paper: Paper) -> Architecture:
     return Architecture("classify", build, replace(_TIMM, crop=crop), 1000, paper, imagenet=True)
 
 
-def _vgg(side: int, **fixed: Any) -> Architecture:
+def _vgg(side: Literal[300, 512], **fixed: Any) -> Architecture:
     preprocessing = Preprocessing(size=(side, side), resample="bilinear")
     build = partial(vgg_detector, side=side, **fixed)
     return Architecture("detect", build, preprocessing, 20, "vgg", _RFB_DECODING, imagenet=True)
@@ -95,8 +95,8 @@ def _foveal(side: int, backbone: str, widths: Sequence[int]) -> Architecture:
 
 
 ARCHITECTURES: dict[str, Architecture] = {
-    "foveal-n": _foveal(256, "mobilenetv4_conv_small.e2400_r224_in1k", (48, 64, 96)),
-    "foveal-s": _foveal(320, "efficientnet_lite0.ra_in1k", (64, 128, 192)),
+    "foveal-n": _foveal(192, "mobilenetv4_conv_small.e2400_r224_in1k", (32, 48, 96)),
+    "foveal-s": _foveal(256, "efficientnet_lite0.ra_in1k", (48, 96, 144)),
     "sk-mobilenetv3": _selective("mobilenetv3_large_100.ra_in1k", 0.875, "light"),
     "sk-resnet18": _selective("resnet18.a1_in1k", 0.95, "imagenet"),
     "sknet26": _sk(sknet, depths=(2, 2, 2, 2)),

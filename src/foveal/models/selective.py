@@ -33,8 +33,10 @@ def selective(network: Network) -> Network:
     return network
 
 
-def selective_classifier(classes: int, *, base: str, pretrained: bool = False) -> nn.Module:
-    return selective(timm_model(base, pretrained=pretrained, num_classes=classes))
+def selective_classifier(classes: int, *, base: str, pretrained: bool = False, select: bool = True) -> nn.Module:
+    """One of timm's networks with SK units or, without `select`, as it is: the baseline."""
+    network = timm_model(base, pretrained=pretrained, num_classes=classes)
+    return selective(network) if select else network
 
 
 def _fits(conv: nn.Conv2d) -> bool:
@@ -46,7 +48,13 @@ def _fits(conv: nn.Conv2d) -> bool:
 def _unit_like(conv: nn.Conv2d) -> SKConv:
     stride, dilations = (conv.stride[0], conv.stride[1]), (conv.dilation[0], 2 * conv.dilation[0])
     unit = SKConv(
-        conv.in_channels, conv.out_channels, stride=stride, dilations=dilations, groups=conv.groups, norm=False, relu=False
+        conv.in_channels,
+        conv.out_channels,
+        stride=stride,
+        dilations=dilations,
+        groups=conv.groups,
+        norm=False,
+        relu=False,
     )
     unit.to(conv.weight).train(conv.training)
     unit.get_parameter("branches.0.conv.weight").copy_(2 * conv.weight)

@@ -117,7 +117,9 @@ class Reduction(nn.Sequential):
         return output
 
 
-def _levels(boundaries: Sequence[float], steps: Sequence[int | None], *, sparse_first: bool = False) -> tuple[Level, ...]:
+def _levels(
+    boundaries: Sequence[float], steps: Sequence[int | None], *, sparse_first: bool = False
+) -> tuple[Level, ...]:
     levels = []
     for index, ((small, large), step) in enumerate(zip(pairwise(boundaries), steps, strict=True)):
         shapes = [(small, small), (math.sqrt(small * large),) * 2]
@@ -148,13 +150,19 @@ def vgg_detector(
     if plain:
         extras = [nn.Identity(), *(Reduction(w, 3, 2, 1, norm=False) for w in [(1024, 256, 512), (512, 128, 256)])]
     else:
-        extras = [RFB(1024, variant=block), RFB(1024, 512, stride=2, variant=block), RFB(512, 256, stride=2, variant=block)]
+        extras = [
+            RFB(1024, variant=block),
+            RFB(1024, 512, stride=2, variant=block),
+            RFB(512, 256, stride=2, variant=block),
+        ]
     if side == 300:
         extras += [Reduction((256, 128, 256), 3, 1, 0, norm=not plain) for _ in range(2)]
     else:
         near = {"rfb": "rfb-near", "e": "e-c"}.get(block, block)
         for _ in range(2):
-            extras.append(Reduction((256, 128, 256), 3, 2, 1, norm=False) if plain else RFB(256, stride=2, variant=near))
+            extras.append(
+                Reduction((256, 128, 256), 3, 2, 1, norm=False) if plain else RFB(256, stride=2, variant=near)
+            )
         extras.append(Reduction((256, 128, 256), 4, 1, 1, norm=not plain))
 
     backbone = vgg16(pretrained=pretrained)

@@ -49,6 +49,14 @@ def create(model: StrPath, *, classes: int | None = None, pretrained: bool = Fal
     return build(new_card(str(model), labels.numbered(classes or row.classes), **options), imagenet=pretrained)
 
 
+def untrained(name: str) -> tuple[nn.Module, Card]:
+    """A registry name's network with random weights, the same each time, and its card."""
+    card = new_card(name, labels.numbered(lookup(name).classes))
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        return build(card), card
+
+
 def has_weights(name: str) -> bool:
     """Whether a registry name comes with a whole trained network."""
     row = lookup(name)
@@ -85,10 +93,14 @@ def open_model(path: Path) -> tuple[nn.Module, Card]:
 
 def save_model(network: nn.Module, card: Card, path: Path, *, half: bool = False) -> None:
     """Write a model file. `half` stores kernels in 16 bits; they are 32 again once opened."""
-    tensors = {name: tensor.half() if half and tensor.ndim > 1 else tensor for name, tensor in network.state_dict().items()}
+    tensors = {
+        name: tensor.half() if half and tensor.ndim > 1 else tensor for name, tensor in network.state_dict().items()
+    }
     files.write(path, safetensors.torch.save(storable(tensors), {METADATA_KEY: card.to_json()}), durable=True)
 
 
 def storable(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     """Copies as safetensors wants them: on the CPU, in row order, sharing no memory."""
-    return {name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
+    return {
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
+    }

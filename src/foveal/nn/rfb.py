@@ -90,7 +90,9 @@ def _width(unit: int, multiple: float) -> int:
     return max(1, int(unit * multiple))
 
 
-def _build_branch(branch: Branch, design: Design, channels: int, unit: int, stride: int, momentum: float) -> nn.Sequential:
+def _build_branch(
+    branch: Branch, design: Design, channels: int, unit: int, stride: int, momentum: float
+) -> nn.Sequential:
     layers = nn.Sequential()
     for index, (height, width, multiple) in enumerate(branch.layers):
         layers.append(

@@ -28,7 +28,9 @@ def digest(*paths: Path) -> str:
 def _code() -> str:
     """A name for the code that turns weights into graphs."""
     package = Path(__file__).parents[1]
-    return digest(*sorted([*package.glob("nn/*.py"), *package.glob("models/*.py"), *package.glob("runtime/engines.py")]))
+    return digest(
+        *sorted([*package.glob("nn/*.py"), *package.glob("models/*.py"), *package.glob("runtime/engines.py")])
+    )
 
 
 def cached(key: object, make: Callable[[], bytes]) -> bytes:

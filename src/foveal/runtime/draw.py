@@ -22,7 +22,9 @@ def draw(image: Source, found: Result) -> Pixels:
         for class_id, score in zip(found.class_ids[:3].tolist(), found.scores, strict=False):
             top += _paste(canvas, _tag(found.classes[class_id], score, class_id, height), 0, top)
         return canvas
-    rows = list(zip(found.boxes.round().astype(int).tolist(), found.class_ids.tolist(), found.scores, strict=True))[::-1]
+    rows = list(zip(found.boxes.round().astype(int).tolist(), found.class_ids.tolist(), found.scores, strict=True))[
+        ::-1
+    ]
     for (x1, y1, x2, y2), class_id, _ in rows:
         cv2.rectangle(canvas, (x1, y1), (x2 - 1, y2 - 1), colour(class_id), max(1, height // 7))
     for (x1, y1, _, _), class_id, score in rows:

@@ -13,6 +13,7 @@ from foveal.card import METADATA_KEY, Card, parse_card
 from foveal.data.images import Pixels
 from foveal.errors import FovealError, first_line, import_extra
 from foveal.parallel import cores
+from foveal.progress import say
 from foveal.runtime.cache import cached, digest
 
 Run = Callable[[Pixels], Sequence[Floats]]
@@ -29,7 +30,10 @@ class Engine(Protocol):
 
 @dataclass(frozen=True)
 class Graph:
-    """A graph that is only made if the cache holds nothing under `key`. `make` gives ONNX bytes, or a file."""
+    """A graph that is only made if the cache holds nothing under `key`. `make` gives ONNX bytes, or a file.
+
+    One without a key is never cached.
+    """
 
     key: object
     make: Callable[[], bytes | Path]
@@ -40,6 +44,7 @@ def graph_of_weights(path: Path, card: Card) -> Graph:
         from foveal.models.graph import to_onnx
         from foveal.models.store import open_model
 
+        say("Compiling the model for this machine. That happens once.")
         content: bytes = to_onnx(open_model(path)[0], card).SerializeToString()
         return content
 
@@ -74,6 +79,21 @@ def read_graph(source: bytes | Path) -> Any:
     return _core().read_model(source if isinstance(source, Path) else io.BytesIO(source))
 
 
+def compile_graph(model: Any, streams: int = 1) -> Any:
+    """OpenVINO's graph, ready to run on the CPU."""
+    return _core().compile_model(model, "CPU", _settings(streams))
+
+
+def _settings(streams: int) -> dict[str, object]:
+    return {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "NUM_STREAMS": streams,
+        "INFERENCE_NUM_THREADS": cores(),
+        "ENABLE_HYPER_THREADING": True,
+        "ENABLE_CPU_PINNING": False,  # several processes would all pin themselves to the first cores
+    }
+
+
 class OpenVINO:
     """Compiles for batches of one, in true 32-bit floats. For many images, each core works on its own."""
 
@@ -93,25 +113,22 @@ class OpenVINO:
     def _prepare(self, streams: int) -> Run:
         import openvino
 
-        settings = {
-            "INFERENCE_PRECISION_HINT": "f32",
-            "NUM_STREAMS": streams,
-            "INFERENCE_NUM_THREADS": cores(),
-            "ENABLE_HYPER_THREADING": True,
-            "ENABLE_CPU_PINNING": False,  # several processes would all pin themselves to the first cores
-        }
+        settings = _settings(streams)
 
-        def compile_() -> bytes:
+        def compile_() -> Any:
             model = read_graph(self._graph.make())
             for extra in model.get_results()[2:]:  # an export's own NMS
                 model.remove_result(extra)
             model.reshape([1, *list(model.input().partial_shape)[1:]])
-            blob: bytes = _core().compile_model(model, "CPU", settings).export_model().getvalue()
-            return blob
+            return compile_graph(model, streams)
 
-        machine = [_core().get_property("CPU", fact) for fact in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
-        blob = cached((self._graph.key, openvino.__version__, machine, settings), compile_)
-        compiled, local = _core().import_model(blob, "CPU", settings), threading.local()
+        if self._graph.key is None:
+            compiled = compile_()
+        else:
+            machine = [_core().get_property("CPU", fact) for fact in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+            key = self._graph.key, openvino.__version__, machine, settings
+            compiled = _core().import_model(cached(key, lambda: compile_().export_model().getvalue()), "CPU", settings)
+        local = threading.local()
 
         def run(images: Pixels) -> Sequence[Floats]:
             if not hasattr(local, "request"):

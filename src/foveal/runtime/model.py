@@ -78,7 +78,7 @@ class Model:
     ) -> Iterator[Output]:
         """Work through items on all cores, in order and in constant memory.
 
-        `source` gives an item's image. `finish` gets its result, or the reason why it has none. Both run in the workers.
+        `source` gives an item's image. `finish` gets its result, or why it has none. Both run in the workers.
         """
         run = self.engine.runner(many=many)
 
@@ -167,7 +167,11 @@ def _open(model: StrPath, backend: Backend, size: SizeLike | None) -> tuple[Card
 
 def _has_gpu() -> bool:
     """Ask PyTorch only if there is an NVIDIA driver, since importing it takes longer than most predictions."""
-    driver = ctypes.util.find_library("nvcuda") if os.name == "nt" else any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dxg"]))
+    driver = (
+        ctypes.util.find_library("nvcuda")
+        if os.name == "nt"
+        else any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dxg"]))
+    )
     if not driver:
         return False
     import torch

@@ -31,7 +31,10 @@ def merge(parts: Sequence[Detections], places: Sequence[Window], decoding: Decod
     """Join the windows' detections. An object that a tile's edge cuts gives way to a larger view of it."""
     frames = np.repeat(np.array(places, np.float32), [len(part) for part in parts], axis=0)
     boxes = np.concatenate([part.boxes for part in parts]) + np.tile(frames[:, :2], 2)
-    scores, class_ids = np.concatenate([part.scores for part in parts]), np.concatenate([part.class_ids for part in parts])
+    scores, class_ids = (
+        np.concatenate([part.scores for part in parts]),
+        np.concatenate([part.class_ids for part in parts]),
+    )
     margins = 0.01 * np.tile(geometry.sides(frames), 2)
     cut = ((abs(boxes - frames) <= margins) & (frames != places[0])).any(1)
 

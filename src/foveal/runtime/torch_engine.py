@@ -20,7 +20,9 @@ class Torch:
 
     name = "torch"
 
-    def __init__(self, network: nn.Module, card: Card, *, device: torch.device | None = None, mixed: bool | None = None) -> None:
+    def __init__(
+        self, network: nn.Module, card: Card, *, device: torch.device | None = None, mixed: bool | None = None
+    ) -> None:
         self._device = device or best_device()
         self._mixed = self._device.type == "cuda" if mixed is None else mixed
         self._network = EndToEnd(fuse(network), card).to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -25,7 +25,9 @@ def for_detection(view: View, draw: Draw) -> View:
         return _window(view, draw, (0, 0, width, height), zooms)
     x, y = (round(side * random.uniform(0.3, 0.7)) for side in draw.size)
     canvas, parts = np.empty((height, width, 3), np.uint8), []
-    for index, (x1, y1, x2, y2) in enumerate([(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]):
+    for index, (x1, y1, x2, y2) in enumerate(
+        [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+    ):
         parts.append(_window(draw.another() if index else view, draw, (x1, y1, x2, y2), (0.45, 1.1)))
         canvas[y1:y2, x1:x2] = parts[-1].pixels
     return View(canvas, *(np.concatenate(column) for column in list(zip(*parts, strict=True))[1:]))
@@ -38,7 +40,7 @@ def for_classification(view: View, draw: Draw) -> View:
 
 
 def _window(view: View, draw: Draw, window: tuple[int, int, int, int], zooms: tuple[float, float]) -> View:
-    """What a window of the canvas shows of an image that is laid over it at random. Boxes are fractions of the canvas."""
+    """What a window of the canvas shows of an image laid over it at random. Boxes are fractions of the canvas."""
     random, corner, span = draw.random, np.array(window[:2]), np.subtract(window[2:], window[:2])
     zoom, stretch = _log_uniform(random, *zooms), _log_uniform(random, 0.87, 1.15)
     extent = np.multiply(draw.size, (zoom * stretch, zoom / stretch))
@@ -55,8 +57,12 @@ def _window(view: View, draw: Draw, window: tuple[int, int, int, int], zooms: tu
 
     whole = np.sort(view.boxes.reshape(-1, 2, 2) * extent + start, axis=1).reshape(-1, 4)
     shown = geometry.clip(whole, tuple(span))
-    keep = (geometry.area(shown) >= np.where(view.crowd, 0, 0.25) * geometry.area(whole)) & (geometry.sides(shown) >= 2).all(1)
-    return select(view._replace(pixels=recolour(pixels, random, 0.35)), (shown + np.tile(corner, 2)) / (draw.size * 2), keep)
+    keep = (geometry.area(shown) >= np.where(view.crowd, 0, 0.25) * geometry.area(whole)) & (
+        geometry.sides(shown) >= 2
+    ).all(1)
+    return select(
+        view._replace(pixels=recolour(pixels, random, 0.35)), (shown + np.tile(corner, 2)) / (draw.size * 2), keep
+    )
 
 
 def select(view: View, boxes: Floats, keep: Flags) -> View:
@@ -91,7 +97,9 @@ def recolour(pixels: Pixels, random: np.random.Generator, strength: float) -> Pi
     brightness, contrast, saturation = 1 + strength * random.uniform(-1, 1, 3) * (0.8, 0.8, 1.4)
     mix = saturation * np.eye(3) + (1 - saturation) * _LUMA
     gains = brightness * (1 + strength * random.uniform(-0.15, 0.15, (3, 1)))
-    return np.asarray(cv2.transform(pixels, gains * np.column_stack([contrast * mix, np.full(3, 115 * (1 - contrast))])), np.uint8)
+    return np.asarray(
+        cv2.transform(pixels, gains * np.column_stack([contrast * mix, np.full(3, 115 * (1 - contrast))])), np.uint8
+    )
 
 
 def _log_uniform(random: np.random.Generator, low: float, high: float) -> float:

@@ -57,7 +57,9 @@ class Run(msgspec.Struct, kw_only=True):
 
 
 def save(path: Path, run: Run, tensors: dict[str, Tensor]) -> None:
-    files.write(path, safetensors.torch.save(storable(tensors), {_KEY: msgspec.json.encode(run).decode()}), durable=True)
+    files.write(
+        path, safetensors.torch.save(storable(tensors), {_KEY: msgspec.json.encode(run).decode()}), durable=True
+    )
 
 
 def load(path: Path) -> tuple[Run, dict[str, Tensor]]:

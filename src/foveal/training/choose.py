@@ -34,10 +34,12 @@ DEFAULT_MODELS = {
 
 
 def splits(dataset: Dataset, seed: int) -> tuple[list[Sample], list[Sample]]:
-    """Samples to train and to validate on. Without a `val` split, a tenth of each class is set aside; `test` never is."""
+    """Training and validation samples. Without `val`, a tenth of each class is set aside; `test` is never used."""
     if "train" not in dataset.splits:
         if len(dataset.splits) > 1 or "test" in dataset.splits:
-            raise FovealError(f"{dataset.path}: has no train split, only {' and '.join(dataset.splits)}. Name one `train`.")
+            raise FovealError(
+                f"{dataset.path}: has no train split, only {' and '.join(dataset.splits)}. Name one `train`."
+            )
     elif "val" in dataset.splits:
         return dataset.splits["train"], dataset.splits["val"]
     samples = dataset.splits.get("train") or dataset.splits["val"]
@@ -61,7 +63,9 @@ def fingerprint(dataset: Dataset, samples: Sequence[Sample]) -> str:
     return digest.hexdigest()
 
 
-def start(model: StrPath, dataset: Dataset, options: dict[str, Any], *, pretrained: bool) -> tuple[nn.Module, Card, bool]:
+def start(
+    model: StrPath, dataset: Dataset, options: dict[str, Any], *, pretrained: bool
+) -> tuple[nn.Module, Card, bool]:
     """The network to start from, its card, and whether its backbone is trained."""
     named = looks_like_a_name(model)
     ids = tuple(dataset.original_ids) if dataset.original_ids else None
@@ -93,7 +97,9 @@ def start(model: StrPath, dataset: Dataset, options: dict[str, Any], *, pretrain
 
 def _require_task(model: StrPath, task: str, dataset: Dataset) -> None:
     if task != dataset.task:
-        raise FovealError(f"{model} cannot {dataset.task}, which is what {dataset.path} is labelled for. Leave --model out.")
+        raise FovealError(
+            f"{model} cannot {dataset.task}, which is what {dataset.path} is labelled for. Leave --model out."
+        )
 
 
 def input_size(card: Card, samples: Sequence[Sample]) -> Size:
@@ -102,14 +108,16 @@ def input_size(card: Card, samples: Sequence[Sample]) -> Size:
     sizes = np.array([sample.size for sample in samples], float)
     native = float(np.median(np.sqrt(sizes.prod(1))))
     if card.task == "classify":
-        side = _multiple_of_32(max(160, native))
-        return own if side >= min(own) else (side, side)
-    objects = np.concatenate([np.sqrt(geometry.area(s.boxes / np.tile(size, 2))) for s, size in zip(samples, sizes, strict=True)])
+        enough = _multiple_of_32(max(160, native))
+        return own if enough >= min(own) else (enough, enough)
+    objects = np.concatenate(
+        [np.sqrt(geometry.area(s.boxes / np.tile(size, 2))) for s, size in zip(samples, sizes, strict=True)]
+    )
     if lookup(card.architecture).paper or not len(objects):
         return own
     usual = math.sqrt(math.prod(lookup(card.architecture).preprocessing.size))
     # Four objects in five should span two and a half of the finest cells.
-    side = min(np.clip(20 / np.percentile(objects, 20), usual, 1.4 * usual), max(native, usual / 2))
+    side = min(np.clip(20 / np.percentile(objects, 20), usual, 1.75 * usual), max(native, usual / 2))
     low, aspect, high = np.percentile(sizes[:, 0] / sizes[:, 1], [15, 50, 85])
     stretch = 1 if low <= 1 <= high else math.sqrt(np.clip(aspect, 1 / 4, 4))
     return _multiple_of_32(side * stretch), _multiple_of_32(side / stretch)

@@ -39,10 +39,10 @@ class Learner:
             self._view = DistributedDataParallel(self._view, find_unused_parameters=True)
         self._buffers, self._weights = list(network.buffers()), list(network.parameters())
         pairs = zip(_tensors(self.average), _tensors(network), strict=True)
-        self._averaged = list(zip(*((mean, live) for mean, live in pairs if live.is_floating_point()), strict=True))
+        self._means, self._lives = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
 
     def step(self, batch: Batch, step: int, progress: float) -> float | None:
-        """Learn from a batch and return its loss. If that or a gradient is not finite, change nothing and return None."""
+        """Learn from a batch and return its loss. If that or a gradient is not finite, do nothing and return None."""
         before = [buffer.clone() for buffer in self._buffers]
         loss = self.backward(batch)
         norm = nn.utils.clip_grad_norm_(self._weights, float("inf") if self.recipe.published else 10.0, foreach=True)
@@ -54,10 +54,10 @@ class Learner:
                 return None
             for optimiser in self._optimisers:
                 for group in optimiser.param_groups:
-                    group["lr"] = group["peak"] * self.recipe.pace(progress)
+                    group["lr"] = group["peak"] * self.recipe.pace(progress, step)
                 optimiser.step()
             # The average spans about the last twentieth of the steps so far. The papers use none.
-            torch._foreach_lerp_(*self._averaged, 1.0 if self.recipe.published else max(0.001, 20 / (20 + step)))
+            torch._foreach_lerp_(self._means, self._lives, 1.0 if self.recipe.published else max(0.001, 20 / (20 + step)))
         return float(loss)
 
     def backward(self, batch: Batch) -> Tensor:
@@ -94,8 +94,12 @@ class Learner:
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         for prefix, module in [("network/", self.network), ("average/", self.average)]:
-            module.load_state_dict({name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)})
-        owners = {weight: each for each in self._optimisers for group in each.param_groups for weight in group["params"]}
+            module.load_state_dict(
+                {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+            )
+        owners = {
+            weight: each for each in self._optimisers for group in each.param_groups for weight in group["params"]
+        }
         for name, tensor in tensors.items():
             if name.startswith("optimiser/"):
                 _, parameter, key = name.split("/")

@@ -41,7 +41,14 @@ class Loop:
     """One sitting of a run. Its time counts from `started`, a reading of `time.monotonic()`."""
 
     def __init__(
-        self, run: Run, learner: Learner, dataset: Dataset, train: Sequence[Sample], val: Sequence[Sample], out: Path, started: float
+        self,
+        run: Run,
+        learner: Learner,
+        dataset: Dataset,
+        train: Sequence[Sample],
+        val: Sequence[Sample],
+        out: Path,
+        started: float,
     ) -> None:
         self.run, self.plan, self.learner, self.dataset, self.val, self.out = run, run.plan, learner, dataset, val, out
         detail = 2 * math.prod(self.plan.card.preprocessing.size)
@@ -61,7 +68,9 @@ class Loop:
         with _deferred_interrupt() as interrupt, bar("Training", 1000) as show:
             while True:
                 # Every process must take the same decisions, so all go by the first one's clock.
-                news = parallel.gather((self._progress(), time.monotonic() - saved > CHECKPOINT_SECONDS, interrupt.is_set()))
+                news = parallel.gather(
+                    (self._progress(), time.monotonic() - saved > CHECKPOINT_SECONDS, interrupt.is_set())
+                )
                 (progress, overdue, _), stopping = news[0], any(stop for _, _, stop in news)
                 if (progress >= 1 and run.step) or stopping:
                     break
@@ -72,7 +81,9 @@ class Loop:
                     saved = time.monotonic()
                 failures = 0 if self._step(min(progress, 1)) else failures + 1
                 if failures >= PATIENCE:
-                    raise FovealError(f"{self.out}: the loss was not finite {PATIENCE} times in a row. Try a lower --lr.")
+                    raise FovealError(
+                        f"{self.out}: the loss was not finite {PATIENCE} times in a row. Try a lower --lr."
+                    )
                 show(1000 * progress, f"epoch {run.step / self.epoch_steps:.1f}")
             if stopping:
                 self._stop_early()

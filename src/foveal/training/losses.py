@@ -15,7 +15,7 @@ from foveal.training.batches import Target
 
 class Loss(NamedTuple):
     total: Tensor
-    count: Tensor
+    divisor: Tensor
 
 
 def cross_entropy(logits: Tensor, targets: Sequence[Target], smoothing: float) -> Loss:
@@ -37,7 +37,9 @@ def multibox(network: Detector, raw: Raw, targets: Sequence[Target], overlap: fl
             owners, matched = match_priors(target.boxes, corners, overlap)
             labels[row], boxes[row] = (target.class_ids[owners] + 1) * matched, target.boxes[owners]
     positive = labels > 0
-    errors = functional.cross_entropy(raw.logits.float().flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
+    errors = functional.cross_entropy(raw.logits.float().flatten(0, 1), labels.flatten(), reduction="none").view_as(
+        labels
+    )
     eligible = ~positive & ~_in_crowds(raw.priors, targets)
     ranks = errors.detach().where(eligible, -1).argsort(dim=1, descending=True, stable=True).argsort(1)
     hard = eligible & (ranks < 3 * positive.sum(1, keepdim=True).clamp(min=1))
@@ -51,7 +53,9 @@ def match_priors(boxes: Tensor, priors: Tensor, overlap: float) -> tuple[Tensor,
     overlaps = box_iou(boxes, priors)
     best, owners = overlaps.max(0)
     claimed, claimants = overlaps.argmax(1), torch.arange(len(boxes), device=boxes.device)
-    return owners.scatter_reduce(0, claimed, claimants, "amax", include_self=False), (best >= overlap).index_fill(0, claimed, True)
+    return owners.scatter_reduce(0, claimed, claimants, "amax", include_self=False), (best >= overlap).index_fill(
+        0, claimed, True
+    )
 
 
 def aligned(network: Detector, raw: Raw, targets: Sequence[Target]) -> Loss:
@@ -69,10 +73,12 @@ def aligned(network: Detector, raw: Raw, targets: Sequence[Target]) -> Loss:
     counted = (positive | ~_in_crowds(raw.priors, targets)).unsqueeze(2)
     naming = functional.binary_cross_entropy_with_logits(logits, wanted_scores, counted.float(), reduction="sum")
     placement = generalized_box_iou_loss(boxes[positive], wanted_boxes[positive], eps=1e-10) @ weights[positive]
-    return Loss(naming + 2.5 * placement, weights.sum())
+    return Loss(naming + 6 * placement, weights.sum())
 
 
-def assign(boxes: Tensor, logits: Tensor, priors: Tensor, target: Target, top: int = 10) -> tuple[Tensor, Tensor, Tensor]:
+def assign(
+    boxes: Tensor, logits: Tensor, priors: Tensor, target: Target, top: int = 10
+) -> tuple[Tensor, Tensor, Tensor]:
     """Give each object the `top` cells inside it that already predict it best.
 
     Returns those cells, their objects, and the score that each should give: at most the object's best overlap.
@@ -80,7 +86,9 @@ def assign(boxes: Tensor, logits: Tensor, priors: Tensor, target: Target, top: i
     # An object smaller than the finest cells may hold no cell's centre, so it counts as that large.
     centres, halves = (target.boxes[:, :2] + target.boxes[:, 2:]) / 2, (target.boxes[:, 2:] - target.boxes[:, :2]) / 2
     halves = halves.maximum(0.75 * priors[0, 2:] / PRIOR_STRIDES)
-    inside = ((priors[:, 0] - centres[:, :1]).abs() < halves[:, :1]) & ((priors[:, 1] - centres[:, 1:]).abs() < halves[:, 1:])
+    inside = ((priors[:, 0] - centres[:, :1]).abs() < halves[:, :1]) & (
+        (priors[:, 1] - centres[:, 1:]).abs() < halves[:, 1:]
+    )
     overlaps = box_iou(target.boxes, boxes).nan_to_num().clamp(min=1e-3) * inside
     fitness = logits.T[target.class_ids].sigmoid().clamp(min=1e-6).sqrt() * overlaps**5
     chosen = torch.zeros_like(inside).scatter(1, fitness.topk(min(top, len(priors))).indices, True) & inside
@@ -88,7 +96,8 @@ def assign(boxes: Tensor, logits: Tensor, priors: Tensor, target: Target, top: i
     owners = (overlaps[:, cells] * chosen[:, cells]).argmax(0)
     fitness, overlaps = fitness[owners, cells], overlaps[owners, cells]
     best_fitness, best_overlap = (
-        values.new_zeros(len(centres)).scatter_reduce(0, owners, values, "amax")[owners] for values in (fitness, overlaps)
+        values.new_zeros(len(centres)).scatter_reduce(0, owners, values, "amax")[owners]
+        for values in (fitness, overlaps)
     )
     return cells, owners, fitness / best_fitness * best_overlap.clamp(min=0.1)
 

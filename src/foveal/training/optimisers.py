@@ -1,6 +1,6 @@
 """The optimisers: the papers' SGD, and by default Muon for kernels with AdamW for the rest."""
 
-import os
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -32,7 +32,9 @@ class Muon(Optimizer):
                     state["size"] = weight.square().mean().sqrt().clamp(min=0.01)
                 ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 0.1), 0.9)
                 direction = _orthogonal(ahead.flatten(1)).view(weight.shape)
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).addcmul_(direction, state["size"], value=-group["lr"])
+                weight.mul_(1 - group["lr"] * group["weight_decay"]).addcmul_(
+                    direction, state["size"], value=-group["lr"]
+                )
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
@@ -42,8 +44,10 @@ def _orthogonal(matrix: Tensor) -> Tensor:
     estimate = (matrix / (matrix.norm() + 1e-12)).to(torch.bfloat16 if has_bfloat16(matrix.device) else torch.float32)
     for _ in range(4):
         gram = estimate @ estimate.T
-        estimate = torch.addmm(estimate, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), estimate, beta=3.4445)
-    return estimate.float() * matrix.shape[1] ** 0.5
+        estimate = torch.addmm(
+            estimate, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), estimate, beta=3.4445
+        )
+    return estimate.float() * math.sqrt(matrix.shape[1])
 
 
 def default_optimisers(network: nn.Module, rate: float, *, finetune: bool) -> list[Optimizer]:
@@ -53,11 +57,11 @@ def default_optimisers(network: nn.Module, rate: float, *, finetune: bool) -> li
     ends |= set(network.get_submodule("heads").parameters()) if hasattr(network, "heads") else set()
     kernels: list[dict[str, Any]] = []
     others: list[dict[str, Any]] = []
-    for pace, is_slow in [(1.0, False), (float(os.environ.get("PACE", 0.2)), True)]:
+    for pace, is_slow in [(1.0, False), (0.07, True)]:
         weights = [weight for weight in network.parameters() if weight.requires_grad and (weight in slow) == is_slow]
-        dense = dict.fromkeys(w for w in weights if w.ndim > 1 and min(w.shape[:2]) > 3 and w not in ends and os.environ.get("ADAM") not in ("all", "slow" if is_slow else "x"))
+        dense = dict.fromkeys(w for w in weights if w.ndim > 1 and min(w.shape[:2]) > 3 and w not in ends)
         kernels.append({"params": list(dense), "peak": rate * pace, "weight_decay": 0.01})
-        others.append({"params": [weight for weight in weights if weight not in dense], "peak": rate * pace / float(os.environ.get("RATIO", 5))})
+        others.append({"params": [weight for weight in weights if weight not in dense], "peak": rate * pace / 5})
     return [Muon(kernels), torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0, fused=True)]
 
 

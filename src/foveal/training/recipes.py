@@ -1,6 +1,6 @@
 """How to train, as data: the default recipes and those of the papers."""
 
-import os
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -35,14 +35,17 @@ class Recipe:
     overlap: float = 0.5
     smoothing: float = 0.1
 
-    def pace(self, progress: float) -> float:
-        """The fraction of the peak rate at this point of a run. A shorter run shrinks the whole schedule."""
+    def pace(self, progress: float, step: int = 0) -> float:
+        """The fraction of the peak rate at this point of a run. A shorter run shrinks the whole schedule.
+
+        The default rate also cools with the steps taken: what suits a run of minutes makes one of hours forget.
+        """
         if paper := self.published:
             epoch = progress * paper.epochs
             if epoch < paper.warmup:
                 return (1e-6 + (self.rate - 1e-6) * epoch / paper.warmup) / self.rate
             return float(0.1 ** sum(epoch >= drop for drop in paper.drops))
-        return min(0.05 + progress / 0.03, 1, 0.02 + (1 - progress) / 0.7)
+        return min(0.05 + progress / 0.03, 1, 0.02 + (1 - progress) / 0.7) / math.sqrt(1 + step / 1000)
 
     def size(self, full: Size, progress: float) -> Size:
         """The default recipes start on smaller images, which are quicker, and grow them in steps of 32 pixels."""
@@ -68,7 +71,7 @@ def recipe_for(card: Card, name: RecipeName) -> Recipe:
     paper = lookup(card.architecture).paper
     if name == "default":
         changes = augment.for_detection if card.task == "detect" else augment.for_classification
-        return Recipe(changes, float(os.environ.get("RATE", 0.015)), overlap=PAPERS[paper].overlap if paper else 0.5)
+        return Recipe(changes, 0.03, overlap=PAPERS[paper].overlap if paper else 0.5)
     if paper is None:
         raise UsageError(f"{card.architecture} is in neither paper, so it has no paper recipe. Choose another --model.")
     return PAPERS[paper]

@@ -24,7 +24,9 @@ _CELL = 400
 
 
 def describe(row: Row) -> str:
-    figures = "".join(f", {label} {row[name]:.3f}" for name, label in {"loss": "loss", **METRICS}.items() if row.get(name) is not None)
+    figures = "".join(
+        f", {label} {row[name]:.3f}" for name, label in {"loss": "loss", **METRICS}.items() if row.get(name) is not None
+    )
     return f"Epoch {row['epoch']:g} at {row['seconds']:.0f} s{figures}"
 
 
@@ -82,7 +84,9 @@ def _confusion(scores: Scores, figure: Any) -> None:
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="predicted", ylabel="true")
     for y, x in np.argwhere(counts):
-        axes.text(x, y, counts[y, x], ha="center", va="center", size=7, color="w" if counts[y, x] > counts.max() / 2 else "k")
+        axes.text(
+            x, y, counts[y, x], ha="center", va="center", size=7, color="w" if counts[y, x] > counts.max() / 2 else "k"
+        )
 
 
 def _samples(scores: Scores) -> Image.Image:

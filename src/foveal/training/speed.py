@@ -11,7 +11,7 @@ from foveal.models.detector import Detector
 from foveal.models.device import autocast, has_bfloat16
 from foveal.models.folding import foldable_pairs, folded, remainder
 from foveal.nn import SKConv
-import os
+from foveal.training.gradients import FixedDepthwise
 
 
 class _Convolution(nn.Module):
@@ -23,11 +23,19 @@ class _Convolution(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         weight, bias = (self.conv.weight, self.conv.bias) if self.norm is None else folded(self.conv, self.norm)
-        if self.conv.groups > 1 and weight.requires_grad and features.is_cpu:
+        if (
+            features.is_cpu
+            and FixedDepthwise.fits(self.conv)
+            and not (weight.requires_grad or (bias is not None and bias.requires_grad))
+        ):
+            output: Tensor = FixedDepthwise.apply(features, weight, bias, self.conv.stride)
+        elif features.is_cpu and self.conv.groups > 1:
             # In bfloat16, oneDNN finds a grouped kernel's gradient many times slower.
             with autocast(features.device, enabled=False):
-                return self.conv._conv_forward(features.float(), weight, bias).to(features.dtype)
-        return self.conv._conv_forward(features, weight, bias)
+                output = self.conv._conv_forward(features.float(), weight, bias).to(features.dtype)
+        else:
+            output = self.conv._conv_forward(features, weight, bias)
+        return output
 
 
 def backbone_of(network: nn.Module) -> nn.Module:
@@ -50,16 +58,15 @@ def training_view(network: nn.Module, *, finetune: bool) -> nn.Module:
             for parameter in layer.parameters(recurse=False):
                 parameter.requires_grad_(False)
         for conv, norm in norms.items():
-            if device.type == "cpu" and conv.groups > 1 and conv not in in_units and not os.environ.get("DW"):
+            if device.type == "cpu" and conv.groups > 1 and conv not in in_units:
                 nn.ModuleList([conv, norm]).requires_grad_(False)
-    if os.environ.get("LIVE"): norms = {}
     view.train()
     for layer, name in names.items():
         if type(layer) is nn.Conv2d and (layer in norms or (layer.groups > 1 and has_bfloat16(device))):
             view.set_submodule(name, _Convolution(layer, norms.get(layer)))
             if layer in norms:
                 view.set_submodule(names[norms[layer]], remainder(norms[layer]))
-    for layer in backbone.modules() if finetune and not os.environ.get("LIVE") else []:
+    for layer in backbone.modules() if finetune else []:
         if isinstance(layer, nn.BatchNorm2d):
             layer.eval()
     return view
@@ -71,7 +78,7 @@ def _early_layers(network: nn.Module, backbone: nn.Module, device: torch.device)
     calls: list[tuple[nn.Module, bool]] = []
 
     def note(layer: nn.Module, _inputs: object, output: object) -> None:
-        calls.append((layer, isinstance(output, Tensor) and output.ndim == 4 and 1 < output.shape[2] <= side // int(os.environ.get("FREEZE", 8))))
+        calls.append((layer, isinstance(output, Tensor) and output.ndim == 4 and 1 < output.shape[2] <= side // 8))
 
     hooks = [layer.register_forward_hook(note) for layer in backbone.modules() if list(layer.parameters(recurse=False))]
     with torch.no_grad():

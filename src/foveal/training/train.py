@@ -84,7 +84,13 @@ def train(
         started: The `time.monotonic()` from which `minutes` count, if not from this call.
     """
     started, folder = started or time.monotonic(), Path(out)
-    for name, value, least in [("epochs", epochs, 1), ("minutes", minutes, 0.01), ("batch", batch, parallel.world_size()), ("lr", lr, 1e-9), ("seed", seed, 0)]:
+    for name, value, least in [
+        ("epochs", epochs, 1),
+        ("minutes", minutes, 0.01),
+        ("batch", batch, parallel.world_size()),
+        ("lr", lr, 1e-9),
+        ("seed", seed, 0),
+    ]:
         require_range(name, value, least, 1e9)
     if recipe not in get_args(RecipeName):
         raise unknown("recipe", recipe, get_args(RecipeName))
@@ -93,7 +99,9 @@ def train(
     if stored:
         _require_same_plan(folder, stored[0].plan, epochs=epochs, minutes=minutes, batch=batch, lr=lr, size=size)
         if stored[0].finished:
-            say(f"{folder}: this run is finished. To train further, start a new one with --model {folder / MODEL_FILE}.")
+            say(
+                f"{folder}: this run is finished. To train further, start a new one with --model {folder / MODEL_FILE}."
+            )
             return Trained(folder / MODEL_FILE, stored[0].best or {}, stored[0].history, [])
 
     dataset = check(data, images=images).dataset
@@ -119,9 +127,28 @@ def train(
         lr = lr or method.rate * (batch / method.published.batch if method.published else 1)
         if epochs is None and minutes is None:
             epochs = choose.epochs(card, method, len(training), finetune=finetune)
-        notes = {"data": dataset.path.absolute().name, "images": len(training), "recipe": recipe, "batch": batch, "lr": lr, "seed": seed}
+        notes = {
+            "data": dataset.path.absolute().name,
+            "images": len(training),
+            "recipe": recipe,
+            "batch": batch,
+            "lr": lr,
+            "seed": seed,
+        }
         card = replace(card, origin=f"Trained from {card.origin}", training=notes)
-        run = Run(plan=Plan(card=card, recipe=recipe, epochs=epochs, minutes=minutes, batch=batch, rate=lr, seed=seed, finetune=finetune, data=fingerprint))
+        run = Run(
+            plan=Plan(
+                card=card,
+                recipe=recipe,
+                epochs=epochs,
+                minutes=minutes,
+                batch=batch,
+                rate=lr,
+                seed=seed,
+                finetune=finetune,
+                data=fingerprint,
+            )
+        )
 
     plan = run.plan
     learner = Learner(network, plan.card, recipe_for(plan.card, plan.recipe), rate=plan.rate, finetune=plan.finetune)
@@ -129,13 +156,16 @@ def train(
         learner.restore(stored[1])
     else:
         parallel.from_first(lambda: _clear(folder))
-    say(f"{dataset.format}: {len(dataset.classes)} classes, {len(training)} images to train on and {len(validation)} to validate.")
+    counts = f"{len(training)} images to train on and {len(validation)} to validate"
+    say(f"{dataset.format}: {len(dataset.classes)} classes, {counts}.")
     say(_describe(run, learner.device))
     Loop(run, learner, dataset, training, validation, folder, started)()
     return Trained(folder / MODEL_FILE, run.best or {}, run.history, dataset.problems)
 
 
-def _claim(folder: Path, model: StrPath | None, *, resume: bool, overwrite: bool) -> tuple[Run, dict[str, Tensor]] | None:
+def _claim(
+    folder: Path, model: StrPath | None, *, resume: bool, overwrite: bool
+) -> tuple[Run, dict[str, Tensor]] | None:
     """The run to resume, if any. Fails rather than lose a file that the user has not given up."""
     if resume and overwrite:
         raise UsageError("Give --resume or --overwrite, not both.")
@@ -145,7 +175,11 @@ def _claim(folder: Path, model: StrPath | None, *, resume: bool, overwrite: bool
         for leftover in folder.glob(".partial-*"):
             leftover.unlink()
         return checkpoint.load(folder / RUN_MARK)
-    if model and Path(model).resolve() in (folder.resolve(), (folder / MODEL_FILE).resolve()) and (folder / MODEL_FILE).exists():
+    if (
+        model
+        and Path(model).resolve() in (folder.resolve(), (folder / MODEL_FILE).resolve())
+        and (folder / MODEL_FILE).exists()
+    ):
         raise FovealError(f"{model}: this is an input, and would be overwritten. Choose another --out.")
     if not overwrite and any((folder / name).exists() for name in (RUN_MARK, MODEL_FILE, *report.FILES)):
         cure = "Choose another --out" + (", go on with --resume" if (folder / RUN_MARK).exists() else "")
@@ -159,7 +193,13 @@ def _clear(folder: Path) -> None:
 
 
 def _require_same_plan(folder: Path, plan: Plan, **asked: object) -> None:
-    planned = {"epochs": plan.epochs, "minutes": plan.minutes, "batch": plan.batch, "lr": plan.rate, "size": plan.card.preprocessing.size}
+    planned = {
+        "epochs": plan.epochs,
+        "minutes": plan.minutes,
+        "batch": plan.batch,
+        "lr": plan.rate,
+        "size": plan.card.preprocessing.size,
+    }
     for name, value in asked.items():
         if value is not None and value != planned[name]:
             cure = f"Leave it out to resume, or start a new run with --model {folder / MODEL_FILE}."
@@ -168,7 +208,13 @@ def _require_same_plan(folder: Path, plan: Plan, **asked: object) -> None:
 
 def _describe(run: Run, device: torch.device) -> str:
     plan, (width, height) = run.plan, run.plan.card.preprocessing.size
-    length = " or ".join(f"{value:g} {unit}" for value, unit in [(plan.epochs, "epochs"), (plan.minutes, "minutes")] if value)
-    start = f"resuming at step {run.step}" if run.step else f"from {plan.card.origin.removeprefix('Trained from ').partition(' (')[0]}"
+    length = " or ".join(
+        f"{value:g} {unit}" for value, unit in [(plan.epochs, "epochs"), (plan.minutes, "minutes")] if value
+    )
+    start = (
+        f"resuming at step {run.step}"
+        if run.step
+        else f"from {plan.card.origin.removeprefix('Trained from ').partition(' (')[0]}"
+    )
     method = f"the {plan.recipe} recipe, batch {plan.batch}, rate {plan.rate:g}"
     return f"Training {plan.card.architecture} at {width}x{height} for {length} on {device.type}, {start}: {method}."

@@ -1,0 +1,250 @@
+"""The verbs, their options and their help. Heavy modules are imported only once a verb needs them."""
+
+import time
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+import foveal
+from foveal.cli import show
+
+_STARTED = time.monotonic()
+
+Backend = Annotated[
+    Literal["auto", "openvino", "onnxruntime", "torch"],
+    Parameter(help="By default PyTorch on a GPU, and otherwise OpenVINO."),
+]
+Data = Annotated[str, Parameter(help="A data set's folder, or its annotation file.")]
+Images = Annotated[str | None, Parameter(help="The images' folder, if they lie apart from the labels.")]
+Iou = Annotated[float | None, Parameter(help="Of two boxes of one class that overlap by more, drop the weaker.")]
+Json = Annotated[bool, Parameter(help="Print results as JSON, alone on stdout.")]
+Model = Annotated[str, Parameter(help="A name from `foveal models`, a model file, a run folder or an export.")]
+Size = Annotated[str | None, Parameter(help="The network's input, N or WxH.")]
+Tile = Annotated[int | None, Parameter(help="Also look at tiles of this many pixels, to find small objects.")]
+
+app = App(
+    name="foveal",
+    help="Train, run, export and inspect SKNet classifiers and RFB Net detectors.",
+    version=foveal.__version__,
+    default_parameter=Parameter(negative=(), show_default=False),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+
+
+@app.command(sort_key=0)
+def predict(
+    model: Model,
+    /,
+    *sources: str,
+    conf: float | None = None,
+    iou: Iou = None,
+    size: Size = None,
+    tile: Tile = None,
+    save: str | None = None,
+    backend: Backend = "auto",
+    json: Json = False,
+) -> int:
+    """Classify or detect in images and videos.
+
+    Example: `foveal predict foveal-s photos/ --save drawn`
+
+    Args:
+        sources: Images, folders, globs, videos or camera numbers.
+        conf: Keep detections that score above this. The model has its own default.
+        save: A folder for drawn images and videos.
+    """
+    found = foveal.stream(model, *sources, conf=conf, iou=iou, size=size, tile=tile, save=save, backend=backend)
+    return show.predictions(found, save, json)
+
+
+@app.command(sort_key=1)
+def train(
+    data: Data,
+    /,
+    *,
+    out: str,
+    model: str | None = None,
+    epochs: int | None = None,
+    minutes: float | None = None,
+    recipe: Literal["default", "paper"] = "default",
+    resume: bool = False,
+    overwrite: bool = False,
+    images: Images = None,
+    size: Size = None,
+    batch: int | None = None,
+    lr: float | None = None,
+    seed: int = 0,
+    backbone: str | None = None,
+    no_pretrained: bool = False,
+    json: Json = False,
+) -> int:
+    """Train on labelled images. Whatever is not given is chosen from the data and the machine.
+
+    Example: `foveal train my-photos --out run --minutes 5`
+
+    Args:
+        out: The run's folder. It gets the best model as model.safetensors.
+        model: A name from `foveal models`, or a model file to fine-tune.
+        epochs: How often to go through the data.
+        minutes: Fit the whole run, validation included, into this time.
+        recipe: `paper` trains as the model's paper does.
+        resume: Go on with the run in the folder.
+        overwrite: Replace the run in the folder.
+        batch: Images per step, over all processes.
+        lr: The peak learning rate.
+        seed: Decides everything random.
+        backbone: For foveal-s and foveal-n, one of timm's networks or an SKNet.
+        no_pretrained: Start from random weights.
+    """
+    trained = foveal.train(
+        data,
+        out=out,
+        model=model,
+        epochs=epochs,
+        minutes=minutes,
+        recipe=recipe,
+        resume=resume,
+        overwrite=overwrite,
+        images=images,
+        size=size,
+        batch=batch,
+        lr=lr,
+        seed=seed,
+        backbone=backbone,
+        pretrained=not no_pretrained,
+        started=_STARTED,
+    )
+    return show.result(trained.to_dict(), show.training, json)
+
+
+@app.command(name="eval", sort_key=2)
+def evaluate(
+    model: Model,
+    data: Data,
+    /,
+    *,
+    split: str | None = None,
+    images: Images = None,
+    size: Size = None,
+    tile: Tile = None,
+    iou: Iou = None,
+    backend: Backend = "auto",
+    save: str | None = None,
+    json: Json = False,
+) -> int:
+    """Score a model: top-1 and top-5, or VOC and COCO AP, overall and per class.
+
+    Example: `foveal eval run my-photos --split test`
+
+    Args:
+        split: By default val; without one, test; without that, train.
+        save: A folder for the detections, as COCO JSON and as VOC's text files.
+    """
+    scores = foveal.evaluate(
+        model, data, split=split, images=images, size=size, tile=tile, iou=iou, backend=backend, save=save
+    )
+    return show.result(scores.to_dict(), show.scores, json)
+
+
+@app.command(sort_key=3)
+def check(data: Data, /, *, images: Images = None, json: Json = False) -> int:
+    """Say what a data set holds, and every problem with its file.
+
+    Example: `foveal check my-photos`
+    """
+    return show.result(foveal.check(data, images=images).to_dict(), show.dataset, json)
+
+
+@app.command(name="import", sort_key=4)
+def import_(file: str, /, *, out: str, classes: str | None = None, size: Size = None, json: Json = False) -> int:
+    """Convert a checkpoint of RFB Net's authors, of timm's SK models or of the Ultra-Light face detector.
+
+    Example: `foveal import version-RFB-320.pth --out faces.safetensors`
+
+    Args:
+        file: The checkpoint. No code in it is run.
+        out: The model file to write.
+        classes: The class names in order, with commas between, without the background.
+    """
+    names = None if classes is None else [name.strip() for name in classes.split(",")]
+    card = foveal.import_checkpoint(file, out=out, classes=names, size=size)
+    facts = {"model": out, "architecture": card.architecture, "classes": card.classes, "size": card.preprocessing.size}
+    return show.result(facts, show.imported, json)
+
+
+@app.command(sort_key=5)
+def export(
+    model: Model,
+    /,
+    *,
+    out: str,
+    size: Size = None,
+    nms: bool = False,
+    int8: Annotated[str | None, Parameter(name="--int8")] = None,
+    images: Images = None,
+    max_drop: float = 0.01,
+    json: Json = False,
+) -> int:
+    """Write a verified, self-describing model for ONNX Runtime or OpenVINO.
+
+    Example: `foveal export run --out model.onnx --int8 my-photos`
+
+    Args:
+        out: A file that ends in .onnx or .xml.
+        nms: Add an output with the final detections.
+        int8: Quantise, calibrating on this data set or folder of photos.
+        max_drop: The accuracy, 0 to 1, that INT8 may lose. The default is 0.01.
+    """
+    exported = foveal.export(model, out=out, size=size, nms=nms, int8=int8, images=images, max_drop=max_drop)
+    return show.result(exported.to_dict(), show.exported, json)
+
+
+@app.command(sort_key=6)
+def inspect(
+    model: Model,
+    /,
+    *sources: str,
+    out: str | None = None,
+    size: Size = None,
+    label: str | None = None,
+    images: Images = None,
+    limit: int = 50,
+    json: Json = False,
+) -> int:
+    """Show a network's receptive fields and kernel selection.
+
+    Example: `foveal inspect foveal-s my-photos --out report.html`
+
+    Args:
+        sources: Images, folders or globs, or one labelled data set.
+        out: The HTML page to write.
+        label: The class whose best answer is laid over the photos.
+        limit: The most images to use. The default is 50.
+    """
+    facts = foveal.inspect(model, *sources, out=out, size=size, label=label, images=images, limit=limit)
+    return show.result(facts, show.fields, json)
+
+
+@app.command(sort_key=7)
+def bench(model: Model, /, *sources: str, size: Size = None, backend: Backend = "auto", json: Json = False) -> int:
+    """Time a model on this machine, from image file to result.
+
+    Example: `foveal bench foveal-s`
+
+    Args:
+        sources: Images to time on. By default, drawn ones of 640x480.
+        backend: By default, each one that can run the model.
+    """
+    return show.result({"timings": foveal.bench(model, *sources, size=size, backend=backend)}, show.timings, json)
+
+
+@app.command(sort_key=8)
+def models(*, json: Json = False) -> int:
+    """List the named models with their sizes and costs.
+
+    Example: `foveal models --json`
+    """
+    from foveal.runtime.catalogue import catalogue
+
+    return show.result({"models": catalogue()}, show.models, json)

@@ -1,0 +1,1 @@
+"""Exporting, quantising and timing models."""

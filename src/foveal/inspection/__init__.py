@@ -1,0 +1,1 @@
+"""Seeing what a network sees: receptive fields and kernel selection."""

@@ -1,0 +1,40 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from support import python
+
+import foveal
+
+
+def torchrun(*arguments):
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
+    return python(*launcher, *arguments, CUDA_VISIBLE_DEVICES="").stdout
+
+
+def test_two_processes_take_the_gradient_of_the_joined_batch(detector, boxes_data, tmp_path):
+    arguments = Path(__file__).with_name("two_processes.py"), detector, boxes_data, tmp_path
+    python(*arguments, CUDA_VISIBLE_DEVICES="")
+    torchrun(*arguments)
+    for rank in (0, 1):
+        torch.testing.assert_close(
+            torch.load(tmp_path / f"{rank}-of-2.pt"), torch.load(tmp_path / "0-of-1.pt"), atol=1e-5, rtol=1e-3
+        )
+
+
+def test_evaluation_and_prediction_count_each_image_once(detector, boxes_data, tmp_path):
+    for file in sorted((boxes_data / "val").iterdir())[:14]:
+        (tmp_path / file.name).symlink_to(file)
+    facts = json.loads(torchrun("-m", "foveal", "eval", detector, tmp_path, "--json"))
+    assert facts["images"] == 7
+    assert facts["ap"] == pytest.approx(foveal.evaluate(detector, tmp_path, backend="openvino").metrics["ap"], abs=1e-6)
+    lines = torchrun("-m", "foveal", "predict", detector, tmp_path, "--json").splitlines()
+    assert sorted(json.loads(line)["source"] for line in lines) == sorted(map(str, tmp_path.glob("*.jpg")))
+
+
+def test_two_processes_train(detector, boxes_data, tmp_path):
+    facts = json.loads(
+        torchrun("-m", "foveal", "train", boxes_data, "--model", detector, "--out", tmp_path, "--epochs", 3, "--json")
+    )
+    assert facts["epochs"] == 3 and facts["best"]["ap50"] > 0.7

@@ -1,0 +1,158 @@
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import PHOTO, lay_out, python, scene
+
+import foveal
+from foveal import boxes as geometry
+from foveal.data import video
+from foveal.runtime import cache
+
+SCENE, OBJECTS = scene(np.random.default_rng(5), 2)
+
+
+@pytest.fixture
+def photo(tmp_path):
+    (tmp_path / "in").mkdir()
+    SCENE.save(tmp_path / "in/a.png")
+    return tmp_path / "in/a.png"
+
+
+def assert_finds(found, objects):
+    overlaps = geometry.iou(np.array([box for _, box in objects], float), found.boxes)
+    assert overlaps.max(1).min() > 0.5
+    assert found.labels[overlaps.argmax(1)].tolist() == [name for name, _ in objects]
+
+
+def test_paths_images_and_arrays_give_the_same_boxes(detector, photo):
+    model = foveal.load(detector)
+    first = model(photo)
+    assert_finds(first, OBJECTS)
+    with ThreadPoolExecutor(3) as pool:
+        others = [*model([str(photo), SCENE, np.asarray(SCENE)] * 3), *pool.map(model, [photo] * 6)]
+    for other in others:
+        np.testing.assert_allclose(other.boxes, first.boxes, atol=1e-3)
+    assert model([]) == []
+
+
+def test_boxes_are_in_the_originals_pixels(detector, tmp_path):
+    SCENE.resize((2560, 1920)).save(tmp_path / "large.jpg")
+    assert_finds(foveal.load(detector)(tmp_path / "large.jpg"), [(name, np.multiply(box, 20)) for name, box in OBJECTS])
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
+def test_back_ends_agree(backend, detector, classifier):
+    for path in (detector, classifier):
+        wanted, found = foveal.load(path, backend="openvino")(SCENE), foveal.load(path, backend=backend)(SCENE)
+        assert found.class_ids.tolist() == wanted.class_ids.tolist()
+        np.testing.assert_allclose(found.scores, wanted.scores, atol=1e-2)
+
+
+def test_tiles_find_small_objects_once(detector):
+    large = Image.fromarray(np.random.default_rng(0).integers(90, 160, (700, 900, 3), dtype=np.uint8))
+    large.paste(SCENE, (410, 300))
+    found = foveal.load(detector, tile=112)(large)
+    assert_finds(found, [(name, np.add(box, (410, 300) * 2)) for name, box in OBJECTS])
+    assert len(found) <= 3
+
+
+def test_json_lines(detector, classifier, photo, command):
+    (row,) = command("predict", detector, photo, "--json").rows
+    assert (row["source"], row["frame"]) == (str(photo), None)
+    assert list(row["detections"][0]) == ["label", "class_id", "score", "box"]
+    assert command("predict", detector, photo, "--conf", 1, "--json").rows[0]["detections"] == []
+    (row,) = command("predict", classifier, photo.parent / "*.png", "--json").rows
+    assert sum(entry["score"] for entry in row["top"]) == pytest.approx(1, abs=1e-5)
+
+
+def test_bad_files_are_named_and_the_rest_is_done(detector, photo, command):
+    lay_out(photo.parent, {"0.jpg": b"", "1.png": photo.read_bytes()[:500], "2.mp4": b"junk", "._a.png": b"junk"})
+    done = command("predict", detector, photo.parent, "absent.jpg", "--json")
+    assert done.status == 1 and [row["source"] for row in done.rows] == [str(photo)]
+    assert [os.path.basename(line.partition(": ")[0]) for line in done.err.splitlines()][-4:] == [
+        "0.jpg",
+        "1.png",
+        "2.mp4",
+        "absent.jpg",
+    ]
+
+
+def test_saved_images_never_collide(detector, tmp_path):
+    sources = lay_out(tmp_path, dict.fromkeys(["x/a.jpg", "x/a.bmp", "x/a-2.jpg", "y/A.jpg", "y/deep/a.jpg"]))
+    assert len(foveal.predict(detector, sources / "x", sources / "y", save=tmp_path / "out")) == 5
+    assert len({str(path).lower() for path in (tmp_path / "out").rglob("*.jpg")}) == 5
+
+
+def test_saving_never_writes_over_an_input(detector, photo, tmp_path, command):
+    before = photo.read_bytes()
+    (tmp_path / "link").symlink_to(photo.parent)
+    for folder in (photo.parent, tmp_path / "link"):
+        done = command("predict", detector, photo.parent, "--save", folder)
+        assert done.status == 1 and "would be overwritten" in done.err
+    for _ in range(2):
+        assert len(command("predict", detector, photo.parent, "--save", photo.parent / "out", "--json").rows) == 1
+    assert photo.read_bytes() == before
+    assert (np.asarray(Image.open(photo.parent / "out/a.png")) != np.asarray(SCENE)).any()
+
+
+def test_video_frames_come_in_order_and_are_drawn(detector, tmp_path):
+    with video.writing(tmp_path / "clip.mp4", Fraction(24)) as write:
+        for number in range(20):
+            write(np.asarray(SCENE) if number % 3 else np.full((96, 128, 3), 125, np.uint8))
+    found = foveal.predict(detector, tmp_path / "clip.mp4", save=tmp_path / "out")
+    assert [(each.frame, len(each.result) > 0) for each in found] == [(number, number % 3 > 0) for number in range(20)]
+    drawn = video.Video(tmp_path / "out/clip.mp4")
+    assert (drawn.rate, len(list(drawn))) == (24, 20)
+
+
+def test_names_cannot_steer_the_terminal(detector, photo, command):
+    done = command("predict", detector, photo.rename(photo.with_name("[red]\x1b[2J.png")))
+    assert "[red]\\x1b[2J.png" in done.out
+
+
+def test_a_cached_model_runs_without_pytorch(detector, photo, tmp_path):
+    foveal.load(detector, backend="openvino")(photo)
+    copy = shutil.copy(detector, tmp_path / "renamed.safetensors")
+    code = f"import sys, foveal.cli; foveal.cli.run(['predict', '{copy}', '{photo}', '--backend', 'openvino']); print('torch' in sys.modules)"
+    assert python("-c", code).stdout.splitlines()[-1] == "False"
+
+
+def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("FOVEAL_CACHE", str(tmp_path))
+    assert [cache.cached("key", lambda made=made: made) for made in (b"first", b"second")] == [b"first"] * 2
+    (entry,) = (tmp_path / "compiled").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert cache.cached("key", lambda: b"again") == b"again"
+    monkeypatch.setenv("FOVEAL_CACHE", str(entry))
+    assert cache.cached("key", lambda: b"elsewhere") == b"elsewhere"
+
+
+def test_the_shipped_weights_find_the_cat_or_person_in_real_photos():
+    import skimage.data
+
+    model = foveal.load("foveal-s")
+    assert [model(image).labels[0] for image in (PHOTO, skimage.data.astronaut())] == ["cat", "person"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["predict", "foveal-z", PHOTO], 2, "Did you mean"),
+        (["predict", "sknet50", PHOTO], 1, "without trained weights"),
+        (["predict", PHOTO, PHOTO], 1, "not a foveal model file"),
+        (["predict", "foveal-s", PHOTO, "--conf", "7"], 2, "between 0 and 1"),
+        (["predict", "foveal-s", PHOTO, "--size", "big"], 2, "N or WxH"),
+        (["predict", "foveal-s"], 2, "Give an image"),
+        (["predcit"], 2, "predict"),
+        (["train", "data"], 2, "--out"),
+    ],
+)
+def test_mistakes_get_one_line(arguments, status, message, command):
+    done = command(*arguments)
+    assert (done.status, done.out, done.err.count("\n")) == (status, "", 1)
+    assert message in done.err

@@ -1,0 +1,64 @@
+import ast
+import os
+from pathlib import Path
+
+import pytest
+from support import python
+
+import foveal
+from foveal.cli.verbs import app
+
+PACKAGE = Path(foveal.__file__).parent
+LAYERS = [["cli"], ["deployment", "training", "inspection"], ["evaluation"], ["runtime"], ["models"], ["data"], ["nn"]]
+VERBS = [name for name in app if not name.startswith("-")]
+
+
+def test_imports_point_down():
+    depth = {name: row for row, names in enumerate(LAYERS) for name in names}
+    for file in PACKAGE.rglob("*.py"):
+        own = file.relative_to(PACKAGE).parts[0]
+        for node in ast.walk(ast.parse(file.read_text())) if not own.startswith("__") else []:
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("foveal"):
+                for other in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
+                    assert other == own or depth.get(other, 99) > depth.get(own, 98), f"{file} imports {other}"
+
+
+def test_importing_and_help_load_no_pytorch():
+    code = "import sys, foveal.cli; foveal.cli.run(['--help']); print({'torch', 'numpy'} & set(sys.modules))"
+    assert python("-c", code).stdout.endswith("set()\n")
+
+
+def test_every_public_name_exists():
+    assert all(getattr(foveal, name) for name in dir(foveal))
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_help_has_an_example(verb, command):
+    assert f"Example: foveal {verb}" in command(verb, "--help").out
+
+
+def test_models_lists_sizes_and_costs(command):
+    rows = {row["name"]: row for row in command("models", "--json").rows[0]["models"]}
+    assert (rows["sknet50"]["parameters"], rows["sknet50"]["gmac"]) == (27_479_784, pytest.approx(4.46, abs=0.01))
+    assert rows["foveal-s"]["weights"] == "shipped"
+    assert "27,479,784" in command("models").out
+
+
+def test_nothing_phones_home_or_litters(classes_data, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    code = f"""
+import os, sys
+for name in [name for name in os.environ if "TELEMETRY" in name or name.startswith(("XDG_", "FOVEAL_", "MPL")) or name == "CI"]:
+    del os.environ[name]
+def guard(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "urllib.Request"):
+        os._exit(3)
+sys.addaudithook(guard)
+import foveal, support
+run = foveal.train({str(classes_data)!r}, out={str(tmp_path / "run")!r}, epochs=1, **support.tiny_classifier)
+export = foveal.export(run, out={str(tmp_path / "a.onnx")!r}, int8={str(classes_data)!r}, max_drop=1)
+for backend in ("openvino", "onnxruntime"):
+    foveal.load(export, backend=backend)(support.PHOTO)
+"""
+    python("-c", code, HOME=home)
+    assert (os.listdir(home), os.listdir(home / ".cache")) == ([".cache"], ["foveal"])
