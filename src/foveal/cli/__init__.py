@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from foveal.errors import FovealError, UsageError, first_line
+from foveal.parallel import world_size
 from foveal.progress import complain
 
 
@@ -35,5 +36,10 @@ def run(arguments: Sequence[str]) -> int:
         return 1
     except OSError as error:
         complain(f"{error.filename or 'foveal'}: {first_line(error)}.")
+        return 1
+    except RuntimeError as error:
+        if world_size() == 1 or not any(library in str(error).lower() for library in ("gloo", "nccl")):
+            raise
+        complain("Another process was lost. Start all of them again; a training run goes on with --resume.")
         return 1
     return status or 0

@@ -29,7 +29,7 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: Id
     bbox: tuple[float, ...] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
 
 
 class _Category(msgspec.Struct, gc=False):
@@ -140,7 +140,7 @@ def _add(table: Table, content: _File, file: str, split: str | None, found: dict
     table.owners += [rows[note.image_id] for note in notes]
     table.names += [names[note.category_id] for note in notes]
     table.areas += [note.area or 0 for note in notes]
-    table.crowd += [note.iscrowd or False for note in notes]
+    table.crowd += [bool(note.iscrowd) for note in notes]
     table.difficult += [False] * len(notes)
 
 

@@ -1,14 +1,15 @@
 """Label files as text, and the numbers and names in them."""
 
+import logging
 import math
 import os
 import unicodedata
 
-import charset_normalizer
-
 from foveal.errors import first_line
 
 MEGABYTE = 2**20
+
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of empty files, which YOLO uses for backgrounds
 
 
 class LabelError(Exception):
@@ -17,6 +18,8 @@ class LabelError(Exception):
 
 def read_text(path: str, limit: int = 16 * MEGABYTE) -> str:
     """A file as editors and spreadsheets save it: UTF-8, UTF-16 or Windows-1252."""
+    from bs4 import UnicodeDammit
+
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size > limit:
@@ -24,10 +27,7 @@ def read_text(path: str, limit: int = 16 * MEGABYTE) -> str:
             data = file.read()
     except OSError as error:
         raise LabelError(f"cannot be read ({first_line(error)})") from error
-    text = charset_normalizer.from_bytes(data, 1, 64, math.inf, ["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
-        raise LabelError("not text. Save it as UTF-8")
-    return str(text)
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def number(text: str | None, what: str) -> float:
@@ -41,5 +41,5 @@ def number(text: str | None, what: str) -> float:
 
 
 def tidy(name: str) -> str:
-    """A name as written, but for outer spaces and for how its accents are encoded."""
-    return unicodedata.normalize("NFC", name.strip())
+    """A name as written, but for outer spaces and for how its spaces and accents are encoded."""
+    return unicodedata.normalize("NFC", name.strip().replace("\xa0", " "))

@@ -88,8 +88,9 @@ def _h264(path: Path, rate: Fraction, width: int, height: int) -> Iterator[Write
     import av
 
     with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", rate, {"preset": "superfast"})
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        stream = container.add_stream(
+            "libx264", rate, {"preset": "superfast"}, width=width, height=height, pix_fmt="yuv420p"
+        )
         yield lambda frame: container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode(None))
 

@@ -45,7 +45,8 @@ def read(files: Sequence[str], listing: Listing) -> Table:
             for split in splits:
                 table.add(Entry(image, file, split, size), objects)
     if len(files) > 1:
-        for year, name in sorted({(year, name) for year in lists for name in lists[year]} - annotated):
+        listed = {(year, name) for year in lists for name in lists[year]}
+        for year, name in sorted(listed - annotated):
             table.problems.append(Problem(year, f"ImageSets lists {name}, which has no XML file.", skipped=True))
         if not lists:
             table.note_unlabelled(listing.images)

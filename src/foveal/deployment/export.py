@@ -82,7 +82,7 @@ def export(
     photos = None if int8 is None else quantisation.gather(int8, images, card)
 
     say("Converting the model.")
-    graph, report = to_onnx(network, card), None
+    graph, report = to_onnx(network, card, winograd=path.suffix == ".xml" and not photos), None
     error = _verify(graph, network, card, path)
     if photos:
         graph, report = quantisation.quantise(graph, card, photos, max_drop)

@@ -149,7 +149,7 @@ def _by_sensitivity(
 
     def scores(model: Model) -> np.ndarray:
         run = model.engine.runner(many=True)
-        return np.stack([run(pixels[None])[-1] for pixels in inputs])
+        return np.stack([run(pixels[None], None)[-1] for pixels in inputs])
 
     def harm(tensor: str) -> float:
         alone = quantisers.in_float(whole, graph, set(tensors) - {tensor})
@@ -164,7 +164,7 @@ def _milliseconds(models: Sequence[Model], pixels: Pixels) -> list[float]:
     runs, times = [model.engine.runner(many=False) for model in models], np.zeros((21, len(models)))
     for turn, column in np.ndindex(times.shape):
         began = time.perf_counter()
-        runs[column](pixels[None])
+        runs[column](pixels[None], None)
         times[turn, column] = 1000 * (time.perf_counter() - began)
     return [round(float(median), 2) for median in np.median(times, axis=0)]
 

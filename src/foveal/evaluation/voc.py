@@ -21,7 +21,7 @@ class Curve:
 
     @property
     def recall(self) -> Floats:
-        return self.right.cumsum(dtype=float) / max(1, self.objects)
+        return np.asarray(self.right.cumsum() / max(1, self.objects))
 
     @property
     def precision(self) -> Floats:

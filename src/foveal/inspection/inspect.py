@@ -89,7 +89,9 @@ def inspect(
         explain(network, normalise([p.pixels]), None if label is None else card.classes.index(label)) for p in shown
     ]
     blocks = compare_blocks()
-    rows = [_row(name, field) | {"radius": round(heats[name].radius(), 1)} for name, field in levels.items()]
+    rows: list[dict[str, Any]] = [
+        _row(name, field) | {"radius": round(heats[name].radius(), 1)} for name, field in levels.items()
+    ]
     finest, widest = min(max(row["stride"]) for row in rows), max(max(row["field"]) for row in rows)
     facts: dict[str, Any] = {
         "model": card.architecture,

@@ -34,7 +34,7 @@ def object_sizes(dataset: Dataset, size: Size, finest_stride: float, widest_fiel
         advice = "Use --size {}x{}, so that small objects span more cells.".format(
             *(_round(side * min(growth, 3)) for side in size)
         )
-    elif growth < 0.5 or large > widest_field:
+    elif growth < 0.3 or large > widest_field:
         advice = "The objects are large: --size {}x{} should do, and is quicker.".format(
             *(_round(side * 0.7) for side in size)
         )

@@ -1,8 +1,8 @@
 """What all detectors share: priors that follow the feature maps, heads, and box coding."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -66,8 +66,9 @@ class Detector(nn.Module):
             level_offsets, level_logits = head(features)
             offsets.append(level_offsets.reshape(-1, count, 4))
             logits.append(level_logits.reshape(-1, count, level_logits.shape[3] // len(level.shapes)))
-        priors = lay_priors(self.levels, tuple(map(_size, maps)), _size(images), clamp=self.background)
-        return Raw(torch.cat(offsets, 1), torch.cat(logits, 1), torch.tensor(priors, device=images.device))
+        layout = self.levels, tuple(map(_size, maps)), _size(images), self.background
+        priors = _on_gpu(images.device, *layout) if images.is_cuda else torch.tensor(lay_priors(*layout))
+        return Raw(torch.cat(offsets, 1), torch.cat(logits, 1), priors)
 
     def boxes(self, raw: Raw) -> Tensor:
         """Decoded x1, y1, x2, y2 as fractions of the image, shape (N, P, 4)."""
@@ -85,6 +86,8 @@ class Detector(nn.Module):
     def scores(self, raw: Raw) -> Tensor:
         """Probabilities of the real classes, shape (N, P, classes)."""
         logits = raw.logits.float()
+        if self.background and logits.shape[-1] == 2:  # a softmax over so few values is slow
+            return (logits[..., 1:] - logits[..., :1]).sigmoid()
         return logits.softmax(-1)[..., 1:] if self.background else logits.sigmoid()
 
 
@@ -93,7 +96,7 @@ def _size(features: Tensor) -> Size:
 
 
 @lru_cache(maxsize=16)
-def lay_priors(levels: Sequence[Level], maps: Sequence[Size], size: Size, *, clamp: bool) -> Floats:
+def lay_priors(levels: Sequence[Level], maps: Sequence[Size], size: Size, clamp: bool) -> Floats:
     """Priors for feature maps of these sizes. SSD clamps their centres and sizes, not their corners."""
     rows = []
     for level, (columns, lines) in zip(levels, maps, strict=True):
@@ -103,6 +106,13 @@ def lay_priors(levels: Sequence[Level], maps: Sequence[Size], size: Size, *, cla
         rows.append(np.concatenate(paired, axis=-1).reshape(-1, 4))
     priors: Floats = (np.concatenate(rows) / (size * 2)).astype(np.float32)
     return priors.clip(0, 1) if clamp else priors
+
+
+@cache
+def _on_gpu(device: torch.device, *layout: Any) -> Tensor:
+    """Priors that stay where they are: a CUDA graph cannot copy them in, and goes on reading their address."""
+    with torch.inference_mode(False):
+        return torch.tensor(lay_priors(*layout), device=device)
 
 
 def initialise(*parts: nn.Module) -> None:

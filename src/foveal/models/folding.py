@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from torch import Tensor, fx, nn
 
+from foveal.nn import RFB, SKConv
 from foveal.nn.layers import BatchNorm, ConvNorm
 
 # The only BatchNorms whose forward pass we know. timm's goes on to apply its `drop` and `act`.
@@ -14,7 +15,9 @@ _TIMM_NORM = "BatchNormAct2d"
 
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        return isinstance(m, nn.Conv2d | nn.BatchNorm2d) or super().is_leaf_module(m, module_qualified_name)
+        return isinstance(m, nn.Conv2d | nn.BatchNorm2d | SKConv | RFB) or super().is_leaf_module(
+            m, module_qualified_name
+        )
 
 
 def foldable_pairs(module: nn.Module) -> Iterator[tuple[nn.Conv2d, nn.BatchNorm2d]]:
@@ -46,7 +49,11 @@ def _pairs(module: nn.Module) -> Iterator[tuple[nn.Module, nn.Module]]:
     finally:
         for constant in set(vars(module)) - attributes:  # tracing leaves these behind
             delattr(module, constant)
-    once = {target for target, count in Counter(node.target for node in calls).items() if count == 1}
+    counts = Counter(node.target for node in calls)
+    once = {target for target in counts if counts[target] == 1}
+    for block in (module.get_submodule(str(target)) for target in counts):
+        if isinstance(block, SKConv | RFB):
+            yield from _pairs(block)
     for node in calls:
         if (
             len(node.users) == 1

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from foveal.card import METADATA_KEY, Card
 from foveal.models.detector import Detector
 from foveal.models.fuse import fuse
+from foveal.models.winograd import use_winograd
 
 if TYPE_CHECKING:
     import onnx
@@ -19,18 +20,21 @@ OPSET = 18
 
 
 class Normalise(nn.Module):
-    """From uint8 RGB images of shape (N, H, W, 3) to a network's input, in channels-last memory."""
+    """From uint8 RGB images of shape (N, H, W, 3), at most as wide as the card says, to a network's input."""
 
     mean: Tensor
     scale: Tensor
 
     def __init__(self, card: Card) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(card.preprocessing.mean).float().view(1, 3, 1, 1))
-        self.register_buffer("scale", 1 / torch.tensor(card.preprocessing.std).view(1, 3, 1, 1))
+        # A row of pixels at a time, since arithmetic on runs of three values would not be vectorised.
+        width = card.preprocessing.size[0]
+        self.register_buffer("mean", torch.tensor(card.preprocessing.mean).float().repeat(width))
+        self.register_buffer("scale", 1 / torch.tensor(card.preprocessing.std).repeat(width))
 
     def forward(self, images: Tensor) -> Tensor:
-        return (images.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) * self.scale
+        rows, count = images.flatten(2).to(self.mean.dtype), 3 * images.shape[2]
+        return ((rows - self.mean[:count]) * self.scale[:count]).view(images.shape).permute(0, 3, 1, 2)
 
 
 class EndToEnd(nn.Module):
@@ -41,22 +45,28 @@ class EndToEnd(nn.Module):
         self.normalise, self.network = Normalise(card), network
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        output = self.network(self.normalise(images))
+        output = self.network(self.normalise(images).to(next(self.network.parameters()).dtype))
         if isinstance(self.network, Detector):
             return self.network.boxes(output), self.network.scores(output)
         return (output.float().softmax(1),)
 
 
-def to_onnx(network: nn.Module, card: Card) -> "onnx.ModelProto":
-    """The fused network as a graph for any batch size, with the card in its metadata."""
+def to_onnx(network: nn.Module, card: Card, *, winograd: bool = False) -> "onnx.ModelProto":
+    """The fused network as a graph for any batch size, with the card in its metadata.
+
+    `winograd` is for a graph that OpenVINO will run in f32.
+    """
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     width, height = card.preprocessing.size
+    fused = fuse(network)
+    if winograd:
+        use_winograd(fused)
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            EndToEnd(fuse(network), card).eval(),
+            EndToEnd(fused, card).eval(),
             (torch.zeros(2, height, width, 3, dtype=torch.uint8),),
             input_names=[INPUT],
             output_names=["boxes", "scores"] if card.task == "detect" else ["scores"],

@@ -4,6 +4,7 @@ import argparse
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -73,7 +74,7 @@ def _read_weights(path: Path) -> Weights:
         ) from error
     if not isinstance(stored, Mapping):
         return {}
-    inner: Mapping[object, object] = next((stored[key] for key in _WRAPPERS if isinstance(stored.get(key), Mapping)), stored)
+    inner: Any = next((stored[key] for key in _WRAPPERS if isinstance(stored.get(key), Mapping)), stored)
     return {
         str(name).removeprefix("module."): tensor
         for name, tensor in inner.items()

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from foveal.card import Preprocessing
@@ -30,6 +31,8 @@ class SKNetPyramid(nn.Module):
 class TimmPyramid(nn.Module):
     """One of timm's networks, fed as it was trained; `channels` lists the maps' widths."""
 
+    rescale: Tensor | None
+
     def __init__(self, name: str, *, pretrained: bool) -> None:
         super().__init__()
         network: Any = timm_model(name, pretrained=pretrained, features_only=True)
@@ -45,13 +48,12 @@ class TimmPyramid(nn.Module):
             np.multiply(config["mean"], 255),
             np.multiply(config["std"], 255),
         )
-        self.rescale: list[list[float]] | None = None
-        if not np.allclose([ours.mean, ours.std], [mean, std]):
-            self.rescale = np.array([ours.std / std, (ours.mean - mean) / std]).tolist()
+        rescale = torch.tensor(np.array([ours.std / std, (ours.mean - mean) / std])).float().view(2, 3, 1, 1)
+        alike = np.allclose([ours.mean, ours.std], [mean, std])
+        self.register_buffer("rescale", None if alike else rescale, persistent=False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        if self.rescale:
-            scale, shift = images.new_tensor(self.rescale).view(2, 3, 1, 1)
-            images = images * scale + shift
+        if self.rescale is not None:
+            images = images * self.rescale[0] + self.rescale[1]
         maps = self.network(images)
         return [maps[row] for row in self.rows]

@@ -6,17 +6,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from foveal.boxes import Floats
-from foveal.card import METADATA_KEY, Card, parse_card
+from foveal.card import METADATA_KEY, Card, Decoding, Size, parse_card
 from foveal.data.images import Pixels
 from foveal.errors import FovealError, first_line, import_extra
 from foveal.parallel import cores
 from foveal.progress import say
 from foveal.runtime.cache import cached, digest
 
-Run = Callable[[Pixels], Sequence[Floats]]
+
+class Wanted(NamedTuple):
+    """How the outputs will be decoded, for images of these sizes. An engine may leave out what that would drop."""
+
+    decoding: Decoding
+    sizes: Sequence[Size]
+
+
+Run = Callable[[Pixels, Wanted | None], Sequence[Floats]]
 
 
 class Engine(Protocol):
@@ -39,16 +47,16 @@ class Graph:
     make: Callable[[], bytes | Path]
 
 
-def graph_of_weights(path: Path, card: Card) -> Graph:
+def graph_of_weights(path: Path, card: Card, *, winograd: bool) -> Graph:
     def convert() -> bytes:
         from foveal.models.graph import to_onnx
         from foveal.models.store import open_model
 
         say("Compiling the model for this machine. That happens once.")
-        content: bytes = to_onnx(open_model(path)[0], card).SerializeToString()
+        content: bytes = to_onnx(open_model(path)[0], card, winograd=winograd).SerializeToString()
         return content
 
-    key = digest(path), card.preprocessing.size
+    key = digest(path), card.preprocessing.size, winograd
     return Graph(key, lambda: cached(key, convert))
 
 
@@ -130,7 +138,7 @@ class OpenVINO:
             compiled = _core().import_model(cached(key, lambda: compile_().export_model().getvalue()), "CPU", settings)
         local = threading.local()
 
-        def run(images: Pixels) -> Sequence[Floats]:
+        def run(images: Pixels, _: Wanted | None) -> Sequence[Floats]:
             if not hasattr(local, "request"):
                 local.request = compiled.create_infer_request()
                 local.input = local.request.get_input_tensor().data
@@ -156,4 +164,4 @@ class OnnxRuntime:
             self._sessions[many] = self._library.InferenceSession(self._graph.make(), options, ["CPUExecutionProvider"])
         session = self._sessions[many]
         outputs = [output.name for output in session.get_outputs()[:2]]
-        return lambda images: session.run(outputs, {"images": images})
+        return lambda images, _: session.run(outputs, {"images": images})

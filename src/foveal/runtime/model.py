@@ -19,7 +19,7 @@ from foveal.parallel import ordered_map
 from foveal.results import Detections, Result
 from foveal.runtime import engines, tiles
 from foveal.runtime.decode import decode
-from foveal.runtime.engines import Engine, Run
+from foveal.runtime.engines import Engine, Run, Wanted
 from foveal.runtime.preprocess import fit, read_for
 
 Backend = Literal["auto", "openvino", "onnxruntime", "torch"]
@@ -107,7 +107,7 @@ class Model:
 
     def _infer(self, inputs: Iterable[tuple[Pixels, Size]], run: Run) -> Iterator[Result]:
         for batch in _batched(inputs, self.engine.batch):
-            outputs = run(np.stack([pixels for pixels, _ in batch]))
+            outputs = run(np.stack([pixels for pixels, _ in batch]), Wanted(self.decoding, [size for _, size in batch]))
             for row, (_, size) in enumerate(batch):
                 yield decode([output[row] for output in outputs], size, self.card, self.decoding)
 
@@ -161,7 +161,7 @@ def _open(model: StrPath, backend: Backend, size: SizeLike | None) -> tuple[Card
             from foveal.runtime.torch_engine import Torch
 
             return card, Torch(open_model(path)[0], card)
-        graph = engines.graph_of_weights(path, card)
+        graph = engines.graph_of_weights(path, card, winograd=backend != "onnxruntime")
     return card, engines.OnnxRuntime(graph) if backend == "onnxruntime" else engines.OpenVINO(graph)
 
 

@@ -36,7 +36,7 @@ class Learner:
             self._optimisers = default_optimisers(network, rate, finetune=finetune)
         if parallel.world_size() > 1:
             parallel.join()
-            self._view = DistributedDataParallel(self._view, find_unused_parameters=True)
+            self._view = DistributedDataParallel(self._view, static_graph=True)  # which allows for unused layers
         self._buffers, self._weights = list(network.buffers()), list(network.parameters())
         pairs = zip(_tensors(self.average), _tensors(network), strict=True)
         self._means, self._lives = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
@@ -57,7 +57,9 @@ class Learner:
                     group["lr"] = group["peak"] * self.recipe.pace(progress, step)
                 optimiser.step()
             # The average spans about the last twentieth of the steps so far. The papers use none.
-            torch._foreach_lerp_(self._means, self._lives, 1.0 if self.recipe.published else max(0.001, 20 / (20 + step)))
+            torch._foreach_lerp_(
+                self._means, self._lives, 1.0 if self.recipe.published else max(0.001, 20 / (20 + step))
+            )
         return float(loss)
 
     def backward(self, batch: Batch) -> Tensor:

@@ -41,7 +41,9 @@ def _orthogonal(matrix: Tensor) -> Tensor:
     """Nearly the closest matrix whose singular values are all equal, scaled so that its entries are about 1."""
     if len(matrix) > matrix.shape[1]:
         return _orthogonal(matrix.T).T
-    estimate = (matrix / (matrix.norm() + 1e-12)).to(torch.bfloat16 if has_bfloat16(matrix.device) else torch.float32)
+    estimate: Tensor = (matrix / (matrix.norm() + 1e-12)).to(
+        torch.bfloat16 if has_bfloat16(matrix.device) else torch.float32
+    )
     for _ in range(4):
         gram = estimate @ estimate.T
         estimate = torch.addmm(

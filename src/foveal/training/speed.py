@@ -29,8 +29,9 @@ class _Convolution(nn.Module):
             and not (weight.requires_grad or (bias is not None and bias.requires_grad))
         ):
             output: Tensor = FixedDepthwise.apply(features, weight, bias, self.conv.stride)
-        elif features.is_cpu and self.conv.groups > 1:
-            # In bfloat16, oneDNN finds a grouped kernel's gradient many times slower.
+        elif features.is_cpu and (self.conv.groups > 1 or min(features.shape[2:]) < 4):
+            # In bfloat16, oneDNN finds a grouped kernel's gradient many times slower,
+            # and returns uninitialised memory as that of a strided kernel on a map one cell wide.
             with autocast(features.device, enabled=False):
                 output = self.conv._conv_forward(features.float(), weight, bias).to(features.dtype)
         else:
@@ -62,7 +63,9 @@ def training_view(network: nn.Module, *, finetune: bool) -> nn.Module:
                 nn.ModuleList([conv, norm]).requires_grad_(False)
     view.train()
     for layer, name in names.items():
-        if type(layer) is nn.Conv2d and (layer in norms or (layer.groups > 1 and has_bfloat16(device))):
+        if type(layer) is nn.Conv2d and (
+            layer in norms or (has_bfloat16(device) and max(layer.groups, *layer.stride) > 1)
+        ):
             view.set_submodule(name, _Convolution(layer, norms.get(layer)))
             if layer in norms:
                 view.set_submodule(names[norms[layer]], remainder(norms[layer]))
