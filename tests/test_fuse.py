@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support import scramble_norms
 
 import foveal
+from foveal.models.winograd import use_winograd
 from foveal.nn import DESIGNS, RFB, SKConv
 from foveal.nn.selection import Gate
 
@@ -71,3 +72,15 @@ def test_a_convolution_that_is_read_twice_keeps_its_batchnorm():
 
     module, images = scramble_norms(Branching()), torch.randn(1, 2, 3, 3)
     torch.testing.assert_close(foveal.fuse(module)(images), module(images))
+
+
+@given(rows=st.integers(12, 66), columns=st.integers(1, 5), bias=st.booleans())
+def test_winograd(rows, columns, bias):
+    network, images = (
+        torch.nn.Sequential(torch.nn.Conv2d(128, 130, 3, padding=1, bias=bias)),
+        torch.randn(2, 128, rows, columns),
+    )
+    wanted = network(images)
+    use_winograd(network)
+    assert not isinstance(network[0], torch.nn.Conv2d)
+    torch.testing.assert_close(network(images), wanted, atol=1e-4, rtol=1e-4)

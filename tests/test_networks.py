@@ -85,9 +85,9 @@ def test_vgg_starts_from_imagenet_with_its_classifier_subsampled(monkeypatch):
 def test_selective_gives_the_same_answers_and_can_learn_the_wide_branch(family):
     network, images = scramble_norms(torchvision.models.get_model(family)), torch.randn(2, 3, 96, 96)
     wanted = network(images)
-    kernels = sum(getattr(layer, "kernel_size", None) == (3, 3) for layer in list(network.modules())[3:])
+    kernels = sum(getattr(layer, "kernel_size", None) == (3, 3) for layer in network.modules())
     units = [layer for layer in foveal.selective(network).modules() if isinstance(layer, SKConv)]
-    assert len(units) == kernels
+    assert len(units) == kernels - family.startswith("mobile")  # its stem is a 3x3 too
     found = network(images)
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
     found.square().sum().backward()

@@ -118,8 +118,8 @@ def test_names_cannot_steer_the_terminal(detector, photo, command):
 def test_a_cached_model_runs_without_pytorch(detector, photo, tmp_path):
     foveal.load(detector, backend="openvino")(photo)
     copy = shutil.copy(detector, tmp_path / "renamed.safetensors")
-    code = f"import sys, foveal.cli; foveal.cli.run(['predict', '{copy}', '{photo}', '--backend', 'openvino']); print('torch' in sys.modules)"
-    assert python("-c", code).stdout.splitlines()[-1] == "False"
+    code = "import sys, foveal.cli; assert foveal.cli.run(sys.argv[1:]) == 0; print('torch' in sys.modules)"
+    assert python("-c", code, "predict", copy, photo, "--backend", "openvino").stdout.splitlines()[-1] == "False"
 
 
 def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):

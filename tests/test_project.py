@@ -48,8 +48,9 @@ def test_nothing_phones_home_or_litters(classes_data, tmp_path):
     (home := tmp_path / "home").mkdir()
     code = f"""
 import os, sys
-for name in [name for name in os.environ if "TELEMETRY" in name or name.startswith(("XDG_", "FOVEAL_", "MPL")) or name == "CI"]:
-    del os.environ[name]
+for name in list(os.environ):
+    if "TELEMETRY" in name or name.startswith(("XDG_", "FOVEAL_", "MPL")) or name == "CI":
+        del os.environ[name]
 def guard(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo", "urllib.Request"):
         os._exit(3)

@@ -54,6 +54,7 @@ CLEAN = {
     "voc folders": {"JPEGImages/a.JPG": None, "Annotations/a.xml": voc(element("fox", BOX))},
     "coco gaps": coco([{"id": 77, "name": "owl"}, {"id": 5, "name": "fox"}], category_id=5),
     "coco strings": coco([{"id": 0, "name": "fox"}], category_id="0", image_id="1"),
+    "coco floats": coco([{"id": 1, "name": "fox"}], category_id=1, iscrowd=0.0),
     "coco roboflow": coco(ROBOFLOW, category_id=1),
     "yolo foreign path": yolo("train: /home/someone/foxes/train/images\nnames: [fox]\n"),
     "yolo windows path": yolo("train: C:\\foxes\\train\\images\nnames: [fox]\n"),

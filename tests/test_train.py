@@ -23,9 +23,9 @@ def weights(run):
     return safetensors.torch.load_file(Path(run) / "checkpoint.safetensors")
 
 
-def interrupted(data, out, number, epochs=30):
-    """Start the detector fixture's run in a process of its own, and send it a signal once it has a checkpoint to lose."""
-    code = f"import foveal, support; foveal.train({str(data)!r}, out={str(out)!r}, epochs={epochs}, **support.tiny_detector)"
+def interrupted(data, out, number):
+    """Start the detector fixture's run in a process of its own, and signal it once it has a checkpoint to lose."""
+    code = f"import foveal, support; foveal.train('{data}', out='{out}', epochs=30, **support.tiny_detector)"
     process = subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parent, stderr=subprocess.DEVNULL)
     file = out / "checkpoint.safetensors"
     while process.poll() is None and not (file.exists() and checkpoint.load(file)[0].step):
