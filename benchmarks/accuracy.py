@@ -5,6 +5,7 @@ python benchmarks/accuracy.py few-shot CIFAR-10 --minutes 3
 """
 
 import json
+import random
 import subprocess
 import sys
 import tempfile
@@ -36,11 +37,11 @@ def train(data: Path, *options: str, minutes: float, split: str = "test"):
 
 @app.command
 def few_shot(data: Path, *, minutes: float, images: int = 100, plain: bool = False):
-    """Train on the first `images` of each class, and score on the whole test split. `plain` leaves out the SK units."""
+    """Train on a seeded choice of `images` per class, and score on the whole test split. `plain` leaves out the SK units."""
     dataset, seen = foveal.read_dataset(data), Counter()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "few")
-        for sample in dataset.splits["train"]:
+        for sample in random.Random(0).sample(dataset.splits["train"], len(dataset.splits["train"])):
             seen[name := dataset.classes[sample.class_ids[0]]] += 1
             if seen[name] <= images:
                 (folder / name).mkdir(parents=True, exist_ok=True)

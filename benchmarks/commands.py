@@ -36,10 +36,8 @@ def in_turn(commands, rounds):
     runs = [[measure(command) for command in commands.values()] for _ in range(rounds)]
     for name, results in zip(commands, zip(*runs, strict=True), strict=True):
         seconds, memory = zip(*results, strict=True)
-        print(
-            f"{name:36} {statistics.median(seconds):7.2f} s ({min(seconds):.2f} to {max(seconds):.2f}) {min(memory):6.0f} MB",
-            flush=True,
-        )
+        span = f"{min(seconds):.2f} to {max(seconds):.2f}"
+        print(f"{name:36} {statistics.median(seconds):7.2f} s ({span}) {min(memory):6.0f} MB", flush=True)
 
 
 def linked(photos, count, folder):
@@ -80,9 +78,7 @@ def scale(model: str, photos: Path, video: Path):
             {f"{n:,} photos": [FOVEAL, "predict", model, linked(photos, n, scratch / str(n))] for n in (1000, 10_000)},
             1,
         )
-        repeat = f"from foveal.data import video as v; from pathlib import Path as P; s = P({str(video)!r})\n"
-        repeat += f"with v.writing(P({str(scratch / 'long.mp4')!r}), v.Video(s).rate) as w: [w(f) for _ in range(10) for f in v.Video(s)]"
-        measure([sys.executable, "-c", repeat])
+        measure([sys.executable, __file__, "repeat", video, scratch / "long.mp4"])
         in_turn(
             {
                 "the video": [FOVEAL, "predict", model, video],
@@ -92,8 +88,19 @@ def scale(model: str, photos: Path, video: Path):
         )
 
 
+@app.command(show=False)
+def repeat(clip: Path, out: Path):
+    """In a process of its own, since this one's memory counts towards its children's peaks."""
+    from foveal.data import video
+
+    with video.writing(out, video.Video(clip).rate) as write:
+        for _ in range(10):
+            for frame in video.Video(clip):
+                write(frame)
+
+
 def coco_like(folder, count):
-    """COCO's proportions: seven objects an image, each with an outline of about 25 points. The images are empty files."""
+    """COCO's proportions: seven objects an image, each outlined by 25 points. The images are empty files."""
     (folder / "images").mkdir(parents=True)
     outlines = [json.dumps([[round(random.uniform(0, 480), 2) for _ in range(50)]]) for _ in range(100)]
     images = [{"id": number, "file_name": f"{number:012}.jpg", "width": 640, "height": 480} for number in range(count)]

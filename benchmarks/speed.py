@@ -132,7 +132,8 @@ def compact(photos: Path, work: Path, voc: Path, yolo_python: Path):
 from ultralytics import YOLO
 YOLO("yolo26n.yaml").save("yolo26n.pt")
 open("photos.yaml", "w").write("train: {photos.absolute()}\\nval: {photos.absolute()}\\nnc: 80")
-for options in [dict(format="onnx", simplify=False), dict(format="openvino"), dict(format="openvino", int8=True, data="photos.yaml")]:
+int8 = dict(format="openvino", int8=True, data="photos.yaml")
+for options in [dict(format="onnx", simplify=False), dict(format="openvino"), int8]:
     YOLO("yolo26n.pt").export(imgsz=320, **options)
 """
     once(

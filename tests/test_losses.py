@@ -2,12 +2,15 @@ import math
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support import scramble_norms
 
 import foveal
 from foveal.models.detector import Raw
 from foveal.training import losses
 from foveal.training.batches import Target
+from foveal.training.gradients import Depthwise
 from foveal.training.recipes import PAPERS
 from foveal.training.speed import training_view
 
@@ -74,3 +77,13 @@ def test_the_quick_view_has_the_networks_own_gradients():
     )
     assert 100 < len(learning) < len(list(network.parameters()))
     torch.testing.assert_close(quick, plain, atol=1e-3, rtol=1e-3)
+
+
+@given(st.sampled_from([3, 5]), st.integers(1, 2), st.integers(1, 3), st.integers(1, 7), st.booleans())
+def test_the_depthwise_gradient_is_pytorchs(kernel, stride, dilation, side, bias):
+    conv = torch.nn.Conv2d(4, 4, kernel, stride, dilation * (kernel // 2), dilation, groups=4, bias=bias)
+    inputs = [torch.randn(2, 4, side, 6, requires_grad=True), *conv.parameters()]
+    outputs = Depthwise.apply(inputs[0], conv.weight, conv.bias, conv), conv(inputs[0])
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.square().sum(), inputs) for each in outputs), atol=1e-4, rtol=1e-4
+    )

@@ -52,7 +52,7 @@ def training(facts: Facts) -> Iterator[str]:
 
 
 def scores(facts: Facts) -> Iterator[str]:
-    names = [name for name in _METRICS if name in facts]
+    names = [name for name in _METRICS if name in facts and name != "ap75"]
     count = "images" if "top1" in facts else "objects"
     rows = [[name, row[count], *(row.get(key) for key in names)] for name, row in facts["per_class"].items()]
     yield from _table(["class", count, *map(_METRICS.get, names)], rows)

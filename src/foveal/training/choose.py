@@ -103,21 +103,23 @@ def _require_task(model: StrPath, task: str, dataset: Dataset) -> None:
 
 
 def input_size(card: Card, samples: Sequence[Sample]) -> Size:
-    """The model's own size, but smaller for tiny images, larger for small objects, and shaped like the photos."""
+    """The model's own size, but smaller for many tiny images, larger for small objects, and shaped like the photos."""
     own = card.preprocessing.size
     sizes = np.array([sample.size for sample in samples], float)
     native = float(np.median(np.sqrt(sizes.prod(1))))
     if card.task == "classify":
         enough = _multiple_of_32(max(160, native))
-        return own if enough >= min(own) else (enough, enough)
+        return own if enough >= min(own) or len(samples) < 5000 else (enough, enough)
     objects = np.concatenate(
         [np.sqrt(geometry.area(s.boxes / np.tile(size, 2))) for s, size in zip(samples, sizes, strict=True)]
     )
     if lookup(card.architecture).paper or not len(objects):
         return own
     usual = math.sqrt(math.prod(lookup(card.architecture).preprocessing.size))
-    # Four objects in five should span two and a half of the finest cells.
-    side = min(np.clip(20 / np.percentile(objects, 20), usual, 1.75 * usual), max(native, usual / 2))
+    # Four objects in five should span over three of the finest cells. Classes weigh the same, as they do in the score.
+    class_ids = np.concatenate([sample.class_ids for sample in samples])
+    small = np.percentile(objects, 20, weights=1 / np.bincount(class_ids)[class_ids], method="inverted_cdf")
+    side = min(np.clip(26 / small, usual, 1.75 * usual), max(native, usual / 2))
     low, aspect, high = np.percentile(sizes[:, 0] / sizes[:, 1], [15, 50, 85])
     stretch = 1 if low <= 1 <= high else math.sqrt(np.clip(aspect, 1 / 4, 4))
     return _multiple_of_32(side * stretch), _multiple_of_32(side / stretch)

@@ -1,5 +1,6 @@
 """A gradient that PyTorch computes slowly on a CPU, computed another way. The values are the same."""
 
+from itertools import product
 from typing import Any
 
 import torch
@@ -7,30 +8,44 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-class FixedDepthwise(torch.autograd.Function):
-    """A depthwise convolution whose kernel does not learn. Its input's gradient is again a forward convolution."""
+class Depthwise(torch.autograd.Function):
+    """A depthwise convolution. Its input's gradient is again a forward convolution, and its kernel's a sum per tap."""
 
     @staticmethod
     def fits(conv: nn.Conv2d) -> bool:
-        side, depthwise = conv.kernel_size[0], 1 < conv.groups == conv.in_channels == conv.out_channels
-        same = conv.kernel_size == (side, side) and side % 2 == 1 and conv.padding == (side // 2, side // 2)
-        return depthwise and same and conv.dilation == (1, 1) and conv.padding_mode == "zeros"
+        side, dilation = conv.kernel_size[0], conv.dilation[0]
+        square = (conv.kernel_size, conv.dilation) == ((side, side), (dilation, dilation)) and side % 2 == 1
+        same = conv.padding == (dilation * (side // 2),) * 2 and conv.padding_mode == "zeros"
+        return 1 < conv.groups == conv.in_channels == conv.out_channels and square and same
 
     @staticmethod
-    def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None, stride: tuple[int, int]) -> Tensor:
-        ctx.weight, ctx.stride, ctx.shape = weight, stride, features.shape
-        return functional.conv2d(features, weight, bias, stride, weight.shape[2] // 2, groups=len(weight))
+    def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None, conv: nn.Conv2d) -> Tensor:
+        ctx.save_for_backward(features if weight.requires_grad else None, weight)
+        ctx.conv, ctx.shape = conv, features.shape
+        output: Tensor = conv._conv_forward(features, weight, bias)
+        return output
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        if ctx.stride != (1, 1):
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None, None]:
+        (features, weight), conv = ctx.saved_tensors, ctx.conv
+        gradient = gradient.contiguous(memory_format=torch.channels_last)  # pooling hands back rows first
+        of_kernel = None if features is None else _of_kernel(features, gradient, conv).view(weight.shape)
+        of_bias = gradient.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
+        if conv.stride != (1, 1):
             spread = torch.empty(ctx.shape, dtype=gradient.dtype, memory_format=torch.channels_last).zero_()
-            spread[:, :, :: ctx.stride[0], :: ctx.stride[1]] = gradient
+            spread[:, :, :: conv.stride[0], :: conv.stride[1]] = gradient
             gradient = spread
-        flipped = ctx.weight.flip(2, 3).to(gradient.dtype)
+        flipped = weight.flip(2, 3).to(gradient.dtype)
         return (
-            functional.conv2d(gradient, flipped, None, 1, flipped.shape[2] // 2, groups=len(flipped)),
-            None,
-            None,
+            functional.conv2d(gradient, flipped, None, 1, conv.padding, conv.dilation, conv.groups),
+            of_kernel,
+            of_bias,
             None,
         )
+
+
+def _of_kernel(features: Tensor, gradient: Tensor, conv: nn.Conv2d) -> Tensor:
+    side, dilation, (down, across) = conv.kernel_size[0], conv.dilation[0], conv.stride
+    padded, (rows, columns) = functional.pad(features, [dilation * (side // 2)] * 4), gradient.shape[2:]
+    taps = (padded[:, :, y::down, x::across] for y, x in product(range(0, side * dilation, dilation), repeat=2))
+    return torch.stack([(tap[:, :, :rows, :columns] * gradient).sum((0, 2, 3)) for tap in taps], 1)

@@ -54,7 +54,8 @@ class Learner:
                 return None
             for optimiser in self._optimisers:
                 for group in optimiser.param_groups:
-                    group["lr"] = group["peak"] * self.recipe.pace(progress, step)
+                    every = group.get("every", 1)
+                    group["lr"] = 0 if step % every else every * group["peak"] * self.recipe.pace(progress, step)
                 optimiser.step()
             # The average spans about the last twentieth of the steps so far. The papers use none.
             torch._foreach_lerp_(

@@ -30,8 +30,10 @@ class Muon(Optimizer):
                 if "momentum" not in (state := self.state[weight]):
                     state["momentum"] = torch.zeros_like(weight)
                     state["size"] = weight.square().mean().sqrt().clamp(min=0.01)
-                ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 0.1), 0.9)
-                direction = _orthogonal(ahead.flatten(1)).view(weight.shape)
+                state["momentum"].lerp_(weight.grad, 0.1)
+                if not group["lr"]:
+                    continue
+                direction = _orthogonal(weight.grad.lerp(state["momentum"], 0.9).flatten(1)).view(weight.shape)
                 weight.mul_(1 - group["lr"] * group["weight_decay"]).addcmul_(
                     direction, state["size"], value=-group["lr"]
                 )
@@ -53,7 +55,10 @@ def _orthogonal(matrix: Tensor) -> Tensor:
 
 
 def default_optimisers(network: nn.Module, rate: float, *, finetune: bool) -> list[Optimizer]:
-    """Each group's `peak` is its highest rate. A pretrained backbone learns more slowly than the rest."""
+    """Each group's `peak` is its highest rate. A pretrained backbone learns more slowly than the rest.
+
+    Its kernels move only at `every` fourth step, by four steps' worth, since orthogonalising them is costly.
+    """
     ends = {network.get_parameter(name) for name in class_head(network)}
     slow = set(backbone_of(network).parameters()) - ends if finetune else set()
     ends |= set(network.get_submodule("heads").parameters()) if hasattr(network, "heads") else set()
@@ -62,7 +67,7 @@ def default_optimisers(network: nn.Module, rate: float, *, finetune: bool) -> li
     for pace, is_slow in [(1.0, False), (0.07, True)]:
         weights = [weight for weight in network.parameters() if weight.requires_grad and (weight in slow) == is_slow]
         dense = dict.fromkeys(w for w in weights if w.ndim > 1 and min(w.shape[:2]) > 3 and w not in ends)
-        kernels.append({"params": list(dense), "peak": rate * pace, "weight_decay": 0.01})
+        kernels.append({"params": list(dense), "peak": rate * pace, "weight_decay": 0.01, "every": 4 if is_slow else 1})
         others.append({"params": [weight for weight in weights if weight not in dense], "peak": rate * pace / 5})
     return [Muon(kernels), torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0, fused=True)]
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from foveal.models.detector import Detector
-from foveal.models.device import autocast, has_bfloat16
+from foveal.models.device import autocast
 from foveal.models.folding import foldable_pairs, folded, remainder
 from foveal.nn import SKConv
-from foveal.training.gradients import FixedDepthwise
+from foveal.training.gradients import Depthwise
 
 
 class _Convolution(nn.Module):
@@ -23,12 +23,8 @@ class _Convolution(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         weight, bias = (self.conv.weight, self.conv.bias) if self.norm is None else folded(self.conv, self.norm)
-        if (
-            features.is_cpu
-            and FixedDepthwise.fits(self.conv)
-            and not (weight.requires_grad or (bias is not None and bias.requires_grad))
-        ):
-            output: Tensor = FixedDepthwise.apply(features, weight, bias, self.conv.stride)
+        if features.is_cpu and Depthwise.fits(self.conv):
+            output: Tensor = Depthwise.apply(features, weight, bias, self.conv)
         elif features.is_cpu and (self.conv.groups > 1 or min(features.shape[2:]) < 4):
             # In bfloat16, oneDNN finds a grouped kernel's gradient many times slower,
             # and returns uninitialised memory as that of a strided kernel on a map one cell wide.
@@ -64,7 +60,7 @@ def training_view(network: nn.Module, *, finetune: bool) -> nn.Module:
     view.train()
     for layer, name in names.items():
         if type(layer) is nn.Conv2d and (
-            layer in norms or (has_bfloat16(device) and max(layer.groups, *layer.stride) > 1)
+            layer in norms or (device.type == "cpu" and max(layer.groups, *layer.stride) > 1)
         ):
             view.set_submodule(name, _Convolution(layer, norms.get(layer)))
             if layer in norms:
