@@ -38,7 +38,7 @@ def peer(title, function, **arguments):
 
 def report(contenders, photos, count=8):
     files = [item.source for item in expand([photos])][:count]
-    print(*timings({"timings": compare(contenders, files, rounds=5)}), sep="\n")
+    print(*timings({"timings": compare(contenders, files, rounds=3)}), sep="\n")
 
 
 def once(path, make):
@@ -140,7 +140,7 @@ for options in [dict(format="onnx", simplify=False), dict(format="openvino"), in
         work / "yolo26n_int8_openvino_model",
         lambda _: subprocess.run([yolo_python, "-c", script], cwd=work, check=True),
     )
-    int8 = once(work / "foveal-s-int8.xml", lambda path: print(foveal.export("foveal-s", out=path, int8=voc)))
+    int8 = once(work / "foveal-s-256-int8.xml", lambda path: print(foveal.export("foveal-s", out=path, int8=voc)))
     nano = once(work / "foveal-n.safetensors", lambda path: save_model(*untrained("foveal-n"), path))
     contenders = [ours("foveal-s", "foveal-s"), ours("foveal-s INT8", int8), ours("foveal-n", nano)]
     contenders.append(peer("RFBNet300, eager", "unfused", model=random_detector("rfbnet300-vgg", work)))

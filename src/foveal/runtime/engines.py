@@ -25,6 +25,7 @@ class Wanted(NamedTuple):
 
 
 Run = Callable[[Pixels, Wanted | None], Sequence[Floats]]
+_FIRST_USE = threading.Lock()
 
 
 class Engine(Protocol):
@@ -136,6 +137,8 @@ class OpenVINO:
             machine = [_core().get_property("CPU", fact) for fact in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
             key = self._graph.key, openvino.__version__, machine, settings
             compiled = _core().import_model(cached(key, lambda: compile_().export_model().getvalue()), "CPU", settings)
+        with _FIRST_USE:  # OpenVINO's binding deadlocks if two threads ask for a process's first array at once
+            compiled.create_infer_request().get_input_tensor().data.fill(0)
         local = threading.local()
 
         def run(images: Pixels, _: Wanted | None) -> Sequence[Floats]:
