@@ -33,6 +33,10 @@ def fit(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
         if top or left:
             return fit(pixels[top : top + keep, left : left + keep], preprocessing)
     left, top = round((scaled[0] - width) / 2), round((scaled[1] - height) / 2)
+    if preprocessing.resample == "bicubic":  # Pillow can compute the centre alone
+        x, y = columns / scaled[0], rows / scaled[1]
+        box = left * x, top * y, min(columns, (left + width) * x), min(rows, (top + height) * y)
+        return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC, box))
     return resize(pixels, scaled, preprocessing.resample)[top : top + height, left : left + width]
 
 

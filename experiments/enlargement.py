@@ -1,0 +1,18 @@
+"""How much more weight each unit gives its wide branch when objects double, in the SK networks of selection.py."""
+
+from pathlib import Path
+
+import cyclopts
+from arms import SEEDS, spread
+
+import foveal
+
+
+def main(data: Path, work: Path, *, images: int = 1000):
+    pages = [foveal.inspect(work / f"sk-{seed}", data, limit=images, out=work / f"sk-{seed}.html") for seed in SEEDS]
+    for name in pages[0]["enlargement"]["units"]:
+        means = [page["enlargement"]["units"][name]["mean"] for page in pages]
+        print(f"{name:20} {spread([mean[-1] - mean[0] for mean in means])}")
+
+
+cyclopts.run(main)

@@ -1,0 +1,19 @@
+"""SK against plain summation, a single branch and SE, in a narrow SKNet trained from scratch."""
+
+from pathlib import Path
+
+import cyclopts
+from arms import spread, train_arms
+
+import foveal
+
+NARROW = {"width": 64, "inner": 0.5, "depths": [2, 2, 2], "groups": 2, "kernels": 3}
+
+
+def main(data: Path, work: Path, *, epochs: int = 4, split: str = "test"):
+    arms = {middle: NARROW | {"middle": middle} for middle in ("sk", "sum", "plain", "se")}
+    for name, runs in train_arms(data, work, arms, model="sknet29", pretrained=False, epochs=epochs, batch=128).items():
+        print(f"{name:6} top-1 {spread([foveal.evaluate(run, data, split=split).metrics['top1'] for run in runs])}")
+
+
+cyclopts.run(main)
