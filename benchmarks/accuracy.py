@@ -37,7 +37,7 @@ def train(data: Path, *options: str, minutes: float, split: str = "test"):
 
 @app.command
 def few_shot(data: Path, *, minutes: float, images: int = 100, plain: bool = False):
-    """Train on a seeded choice of `images` per class, and score on the whole test split. `plain` leaves out the SK units."""
+    """Train on a seeded choice of `images` per class; score on all of test. `plain` leaves out the SK units."""
     dataset, seen = foveal.read_dataset(data), Counter()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "few")

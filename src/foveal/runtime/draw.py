@@ -26,7 +26,7 @@ def draw(image: Source, found: Result) -> Pixels:
         ::-1
     ]
     for (x1, y1, x2, y2), class_id, _ in rows:
-        cv2.rectangle(canvas, (x1, y1), (x2 - 1, y2 - 1), colour(class_id), max(1, height // 7))
+        cv2.rectangle(canvas, (x1, y1), (x2 - 1, y2 - 1), colour(class_id), height // 6)
     for (x1, y1, _, _), class_id, score in rows:
         tag = _tag(found.classes[class_id], score, class_id, height)
         _paste(canvas, tag, x1, y1 - len(tag))
