@@ -11,7 +11,7 @@ from foveal.data.sources import expand
 from foveal.deployment.timing import Contender, Work, compare
 from foveal.errors import UsageError
 from foveal.files import StrPath
-from foveal.models.locate import locate, looks_like_a_name, stored_weights
+from foveal.models.locate import is_export, locate, looks_like_a_name, stored_weights
 from foveal.progress import say
 from foveal.runtime.model import Backend, load
 from foveal.runtime.saving import save_image
@@ -69,4 +69,4 @@ def _backends(path: Path) -> list[Backend]:
     backends: list[Backend] = ["openvino"]
     if path.suffix.lower() != ".xml" and importlib.util.find_spec("onnxruntime"):
         backends.append("onnxruntime")
-    return backends if path.suffix.lower() in (".xml", ".onnx") else [*backends, "torch"]
+    return backends if is_export(path) else [*backends, "torch"]

@@ -19,7 +19,7 @@ from foveal.deployment.nms import with_nms
 from foveal.errors import FovealError, UsageError, require_range
 from foveal.files import StrPath
 from foveal.models.graph import EndToEnd, to_onnx
-from foveal.models.locate import locate
+from foveal.models.locate import is_export, locate
 from foveal.models.store import open_model
 from foveal.progress import say
 from foveal.runtime.engines import compile_graph, read_graph
@@ -71,7 +71,7 @@ def export(
     require_range("max-drop", max_drop, 0, 1)
     if path.suffix not in (".onnx", ".xml"):
         raise UsageError(f"{path}: an export's name ends in .onnx or .xml.")
-    if source.suffix.lower() in (".onnx", ".xml"):
+    if is_export(source):
         raise UsageError(f"{source}: this is already an export. Give the model file that it was made from.")
     written = [path, path.with_suffix(".bin")] if path.suffix == ".xml" else [path]
     files.refuse_overwriting(written, [source])

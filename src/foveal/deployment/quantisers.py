@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Collection, Sequence
 
 import onnx
+import onnxscript.optimizer
 
 from foveal.data.images import Pixels
 from foveal.errors import import_extra
@@ -79,11 +80,5 @@ def in_float(model: onnx.ModelProto, original: onnx.ModelProto, tensors: Collect
                     restored.CopyFrom(weights[name])
                     node.input[place] = restored.name = f"{node.name}/float/{place}"
         node.input[:] = [sources.get(name, name) for name in node.input]
-    return _without_unused(copy)
-
-
-def _without_unused(model: onnx.ModelProto) -> onnx.ModelProto:
-    import onnxscript.optimizer
-
-    onnxscript.optimizer.remove_unused_nodes(model)
-    return model
+    onnxscript.optimizer.remove_unused_nodes(copy)
+    return copy

@@ -27,7 +27,7 @@ from foveal.inspection.fields import Field, trace
 from foveal.inspection.sizes import object_sizes
 from foveal.models.detector import Detector, Head
 from foveal.models.graph import Normalise
-from foveal.models.locate import locate, looks_like_a_name
+from foveal.models.locate import is_export, locate, looks_like_a_name
 from foveal.models.store import has_weights, open_model, untrained
 from foveal.nn import RFB, SKConv
 from foveal.progress import printable, say
@@ -130,7 +130,7 @@ def _open(model: StrPath | nn.Module) -> tuple[nn.Module, Card]:
     elif looks_like_a_name(model) and not has_weights(str(model)):
         say(f"{model} comes without trained weights, so only its theoretical fields mean much.")
         network, card = untrained(str(model))
-    elif (path := locate(model)).suffix.lower() in (".onnx", ".xml"):
+    elif is_export(path := locate(model)):
         raise UsageError(f"{path}: an export has no gradients. Give the model file that it was made from.")
     else:
         network, card = open_model(path)

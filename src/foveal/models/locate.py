@@ -40,6 +40,11 @@ def locate(model: StrPath) -> Path:
     return path
 
 
+def is_export(path: Path) -> bool:
+    """Whether a model's file is an ONNX or OpenVINO graph, rather than weights."""
+    return path.suffix.lower() in (".onnx", ".xml")
+
+
 def read_card(path: Path) -> Card:
     try:
         with safe_open(path, "numpy") as file:

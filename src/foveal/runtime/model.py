@@ -14,7 +14,7 @@ from foveal.card import SMALLEST_SIDE, Card, Decoding, Size, SizeLike
 from foveal.data.images import Pixels, Source, read_image
 from foveal.errors import FovealError, UsageError, require_range, unknown
 from foveal.files import StrPath
-from foveal.models.locate import locate, read_card
+from foveal.models.locate import is_export, locate, read_card
 from foveal.parallel import ordered_map
 from foveal.results import Detections, Result
 from foveal.runtime import engines, tiles
@@ -148,9 +148,9 @@ def load(
 
 def _open(model: StrPath, backend: Backend, size: SizeLike | None) -> tuple[Card, Engine]:
     path = locate(model)
-    if (suffix := path.suffix.lower()) in (".onnx", ".xml"):
+    if is_export(path):
         graph, card = engines.graph_of_export(path)
-        if backend == "torch" or (backend == "onnxruntime" and suffix == ".xml"):
+        if backend == "torch" or (backend == "onnxruntime" and path.suffix.lower() == ".xml"):
             raise UsageError(f"{path}: this export cannot run on {backend}. Leave --backend out.")
         if card.resized(size) != card:
             raise UsageError(f"{path}: an export keeps its input size. Export the model again with --size.")
