@@ -124,4 +124,5 @@ def coco_like(folder, count):
     return folder / "instances.json"
 
 
-app()
+if __name__ == "__main__":
+    app()

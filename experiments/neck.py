@@ -8,7 +8,7 @@ from arms import spread, train_arms
 import foveal
 
 
-def main(data: Path, work: Path, *, epochs: int = 7):
+def main(data: Path, work: Path, *, epochs: int = 5):
     arms = {block: {"block": block} for block in ("none", "inception", "aspp-s", "rfb-figure", "selective")}
     for name, runs in train_arms(data, work, arms, model="foveal-s", epochs=epochs).items():
         (timing,) = foveal.bench(runs[0], backend="openvino")

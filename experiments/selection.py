@@ -7,10 +7,10 @@ from arms import spread, train_arms
 
 import foveal
 
-NARROW = {"width": 64, "inner": 0.5, "depths": [2, 2, 2], "groups": 2, "kernels": 3}
+NARROW = {"width": 32, "inner": 0.5, "depths": [1, 2, 2], "groups": 1, "kernels": 3}
 
 
-def main(data: Path, work: Path, *, epochs: int = 4, split: str = "test"):
+def main(data: Path, work: Path, *, epochs: int = 3, split: str = "test"):
     arms = {middle: NARROW | {"middle": middle} for middle in ("sk", "sum", "plain", "se")}
     for name, runs in train_arms(data, work, arms, model="sknet29", pretrained=False, epochs=epochs, batch=128).items():
         print(f"{name:6} top-1 {spread([foveal.evaluate(run, data, split=split).metrics['top1'] for run in runs])}")

@@ -28,7 +28,7 @@ class Gate(nn.Module):
             nn.init.normal_(layer.weight, std=0.01)
 
     def forward(self, branches: Sequence[Tensor]) -> Tensor:
-        logits: Tensor = self.select(self.squeeze(pooled_sum(branches)))
+        logits: Tensor = self.select(self.squeeze(pooled_sum(branches, training=self.training)))
         return logits.reshape(-1, len(branches), branches[0].shape[1]).softmax(1)
 
 
@@ -47,8 +47,12 @@ class Selection(nn.Module):
         return mixed
 
 
-def pooled_sum(branches: Sequence[Tensor]) -> Tensor:
+def pooled_sum(branches: Sequence[Tensor], *, training: bool = False) -> Tensor:
     """The spatial mean of the branches' sum. Pooling comes first, so that the sum is never built."""
+    if training and branches[0].is_cpu and branches[0].dtype != torch.float16:
+        # A sum's gradient is only a view. A mean's is a whole map, and in the wrong memory order.
+        cells = branches[0].shape[2] * branches[0].shape[3]
+        return reduce(torch.add, [branch.sum((2, 3), keepdim=True) for branch in branches]) / cells
     return reduce(torch.add, [nn.functional.adaptive_avg_pool2d(branch, 1) for branch in branches])
 
 
