@@ -52,7 +52,10 @@ def test_coco_scores_equal_pycocotools(seed, tmp_path):
     random, notes = np.random.default_rng(seed), []
     for number in range(1, 200):
         box = [*random.uniform(0, 300, 2), *random.uniform(4, 200, 2)]
-        facts = {"image_id": 7 * int(random.integers(18)), "category_id": int(random.choice([3, 8, 90]))}
+        facts = {
+            "image_id": 7 * int(random.integers(18)),
+            "category_id": int(random.choice([3, 8, 90], p=[0.9, 0.02, 0.08])),
+        }
         notes.append(
             {"id": number, "bbox": box, "area": 0.7 * box[2] * box[3], "iscrowd": int(number % 9 == 0), **facts}
         )
