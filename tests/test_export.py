@@ -108,8 +108,7 @@ def test_a_sensitive_layer_is_found_and_kept_in_float(detector, boxes_data, tmp_
 
 
 def test_int8_that_loses_too_much_writes_nothing(classifier, classes_data, tmp_path, monkeypatch, command):
-    scores = iter([1.0, *[0.5] * 99])
-    monkeypatch.setattr(int8, "_labelled", lambda _: ("top-1", lambda _: next(scores)))
+    monkeypatch.setattr(int8, "yardstick", lambda *_: ("top-1", 10, 1.0, lambda _: 0.5))
     done = command("export", classifier, "--out", tmp_path / "a.onnx", "--int8", classes_data)
     assert done.status == 1 and "--max-drop" in done.err and not os.listdir(tmp_path)
 

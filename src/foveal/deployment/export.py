@@ -13,8 +13,8 @@ from torch import nn
 from foveal import files
 from foveal.card import Card, SizeLike
 from foveal.data.images import drawn_image
-from foveal.deployment import int8 as quantisation
-from foveal.deployment.int8 import Int8Report
+from foveal.deployment.calibration import gather
+from foveal.deployment.int8 import Int8Report, quantise
 from foveal.deployment.nms import with_nms
 from foveal.errors import FovealError, UsageError, require_range
 from foveal.files import StrPath
@@ -79,13 +79,13 @@ def export(
     card = card.resized(size)
     if nms and card.task != "detect":
         raise UsageError("--nms is for detectors, and this model is a classifier.")
-    photos = None if int8 is None else quantisation.gather(int8, images, card)
+    photos = None if int8 is None else gather(int8, images, card)
 
     say("Converting the model.")
     graph, report = to_onnx(network, card, winograd=path.suffix == ".xml" and not photos), None
     error = _verify(graph, network, card, path)
     if photos:
-        graph, report = quantisation.quantise(graph, card, photos, max_drop)
+        graph, report = quantise(graph, card, photos, max_drop)
     content = (with_nms(graph, card.decoding) if nms else graph).SerializeToString()
     if path.suffix == ".xml":
         _write_openvino(content, path)

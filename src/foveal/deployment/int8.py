@@ -2,34 +2,24 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
 
 import numpy as np
 import onnx
 
-from foveal import boxes as geometry
 from foveal.card import Card
-from foveal.data.classes import match_classes
-from foveal.data.images import Pixels, Source
-from foveal.data.read import read
-from foveal.data.sample import Dataset, Sample
-from foveal.data.sources import expand
+from foveal.data.images import Pixels
 from foveal.deployment import quantisers
-from foveal.errors import FovealError, import_extra
-from foveal.evaluation.scores import score, score_boxes
-from foveal.files import StrPath
+from foveal.deployment.calibration import Photos, yardstick
+from foveal.errors import FovealError
 from foveal.parallel import ordered_map
 from foveal.progress import say, track
-from foveal.results import Detections
 from foveal.runtime.engines import Graph, OpenVINO
 from foveal.runtime.model import Model
-from foveal.runtime.preprocess import fit, read_for
 
-CALIBRATED, MEASURED, PROBED = 128, 1000, 6
-"""The most images that calibrate, that measure the loss, and that rank the layers."""
-Item = TypeVar("Item")
+PROBED = 6
+"""How many images rank the layers."""
 
 
 @dataclass(frozen=True)
@@ -45,44 +35,12 @@ class Int8Report:
     in_float: int
 
 
-class Photos(NamedTuple):
-    """Inputs to calibrate on, and images to measure on. With labels, those are `samples` of a `dataset`."""
-
-    inputs: list[Pixels]
-    sources: list[Source]
-    dataset: Dataset | None = None
-    samples: Sequence[Sample] = ()
-
-
-def gather(data: StrPath, images: StrPath | None, card: Card) -> Photos:
-    """Calibrate on `train` and measure on `val`, where the data has them. `test` is only used if it is all there is."""
-    import_extra("nncf", "int8")
-    try:
-        dataset = read(data, images, trust_sizes=False)
-    except FovealError as error:
-        sources = _readable([item.source for item in expand([images or data]) if item.kind == "image"], card, MEASURED)
-        if not sources:
-            raise
-        say(f"No labels are used, so INT8 is measured by its agreement with f32. ({error})")
-        return Photos(_inputs(sources, card), sources)
-    anything = next(iter(dataset.splits.values()))
-    calibration = dataset.splits.get("train") or dataset.splits.get("val") or anything
-    samples = _spread(dataset.splits.get("val", calibration), MEASURED)
-    inputs = _inputs(_readable([sample.source for sample in calibration], card, CALIBRATED), card)
-    if not inputs:
-        raise FovealError(f"{data}: none of its images can be decoded. `foveal check` says why.")
-    if dataset.task == card.task and match_classes(dataset.classes, card):
-        return Photos(inputs, [sample.source for sample in samples], dataset, samples)
-    say("The labels are not the model's classes, so INT8 is measured by its agreement with f32.")
-    return Photos(inputs, _readable([sample.source for sample in samples], card, MEASURED))
-
-
 def quantise(graph: onnx.ModelProto, card: Card, photos: Photos, max_drop: float) -> tuple[onnx.ModelProto, Int8Report]:
     """The graph with as few layers in float as keep the loss within `max_drop`. At most half of them may be."""
     exact = _model(graph, card)
-    metric, measure = _labelled(photos) if photos.dataset else _agreement(exact, photos.sources)
+    metric, images, baseline, measure = yardstick(exact, photos)
     say(f"Calibrating on {len(photos.inputs)} images.")
-    baseline, whole = measure(exact), quantisers.place(graph, photos.inputs)
+    whole = quantisers.place(graph, photos.inputs)
     candidate, count = whole, 0
     ranking: list[str] = []
     while baseline - (reached := measure(model := _model(candidate, card))) > max_drop:
@@ -96,50 +54,13 @@ def quantise(graph: onnx.ModelProto, card: Card, photos: Photos, max_drop: float
         count = min(math.ceil(1.5 * count) + 1, len(ranking) // 2)
         candidate = quantisers.in_float(whole, graph, ranking[:count])
     f32_ms, int8_ms = _milliseconds([exact, model], photos.inputs[0])
-    return candidate, Int8Report(metric, len(photos.sources), baseline, reached, f32_ms, int8_ms, count)
+    return candidate, Int8Report(metric, images, baseline, reached, f32_ms, int8_ms, count)
 
 
 def _model(graph: onnx.ModelProto, card: Card) -> Model:
     return Model(card, OpenVINO(Graph(None, graph.SerializeToString)), card.decoding).tuned(
         conf=card.decoding.scoring_conf
     )
-
-
-def _labelled(photos: Photos) -> tuple[str, Callable[[Model], float]]:
-    dataset = photos.dataset
-    assert dataset
-    name, key = ("VOC mAP", "voc") if dataset.task == "detect" else ("top-1", "top1")
-    return name, lambda model: score(model, dataset, photos.samples).metrics[key] or 0
-
-
-def _agreement(exact: Model, sources: list[Source]) -> tuple[str, Callable[[Model], float]]:
-    """Scores that take the f32 model's answers as the truth, but forgive what it was itself unsure of."""
-    truths = exact(sources)
-    if exact.card.task == "classify":
-        chances = [found.scores[np.argsort(found.class_ids)] for found in truths]
-
-        def agreement(model: Model) -> float:
-            pairs = zip(chances, model(sources), strict=True)
-            return 1 - float(np.mean([row.max() - row[found.class_ids[0]] for row, found in pairs]))
-
-        return "agreement", agreement
-
-    conf, samples = exact.card.decoding.conf, []
-    for found in truths:
-        assert isinstance(found, Detections)
-        kept = found[found.scores > conf / 2]
-        crowd = np.zeros(len(kept), bool)
-        samples.append(Sample("", kept.class_ids, kept.boxes, kept.scores <= conf, crowd, geometry.area(kept.boxes)))
-    if all(sample.difficult.all() for sample in samples):
-        raise FovealError(
-            "The model finds nothing in these photos, so INT8 cannot be judged. Give photos of its objects."
-        )
-
-    def precision(model: Model) -> float:
-        results = [found for found in model(sources) if isinstance(found, Detections)]
-        return score_boxes(samples, results, model.classes, range(len(model.classes))).metrics["voc"] or 0
-
-    return "agreement", precision
 
 
 def _by_sensitivity(
@@ -167,24 +88,3 @@ def _milliseconds(models: Sequence[Model], pixels: Pixels) -> list[float]:
         runs[column](pixels[None], None)
         times[turn, column] = 1000 * (time.perf_counter() - began)
     return [round(float(median), 2) for median in np.median(times, axis=0)]
-
-
-def _spread(items: Sequence[Item], most: int) -> list[Item]:
-    """At most so many, drawn by a fixed seed."""
-    return [items[row] for row in np.sort(np.random.default_rng(0).permutation(len(items))[:most])]
-
-
-def _readable(sources: Sequence[Source], card: Card, most: int) -> list[Source]:
-    def decodes(source: Source) -> bool:
-        try:
-            read_for(source, card.preprocessing)
-        except FovealError as error:
-            say(error)
-            return False
-        return True
-
-    return list(filter(decodes, _spread(sources, most)))
-
-
-def _inputs(sources: Sequence[Source], card: Card) -> list[Pixels]:
-    return [fit(read_for(source, card.preprocessing)[0], card.preprocessing) for source in _spread(sources, CALIBRATED)]
