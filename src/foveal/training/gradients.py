@@ -1,6 +1,5 @@
 """A gradient that PyTorch computes slowly on a CPU, computed another way. The values are the same."""
 
-from itertools import product
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from torch.nn import functional
 
 
 class Depthwise(torch.autograd.Function):
-    """A depthwise convolution. Its input's gradient is again a forward convolution, and its kernel's a sum per tap."""
+    """A depthwise convolution. Its input's gradient is again a forward convolution."""
 
     @staticmethod
     def fits(conv: nn.Conv2d) -> bool:
@@ -29,7 +28,7 @@ class Depthwise(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None, None]:
         (features, weight), conv = ctx.saved_tensors, ctx.conv
         gradient = gradient.contiguous(memory_format=torch.channels_last)  # pooling hands back rows first
-        of_kernel = None if features is None else _of_kernel(features, gradient, conv).view(weight.shape)
+        of_kernel = None if features is None else _of_kernel(features, gradient, conv)
         of_bias = gradient.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
         if conv.stride != (1, 1):
             spread = torch.empty(ctx.shape, dtype=gradient.dtype, memory_format=torch.channels_last).zero_()
@@ -45,7 +44,9 @@ class Depthwise(torch.autograd.Function):
 
 
 def _of_kernel(features: Tensor, gradient: Tensor, conv: nn.Conv2d) -> Tensor:
-    side, dilation, (down, across) = conv.kernel_size[0], conv.dilation[0], conv.stride
-    padded, (rows, columns) = functional.pad(features, [dilation * (side // 2)] * 4), gradient.shape[2:]
-    taps = (padded[:, :, y::down, x::across] for y, x in product(range(0, side * dilation, dilation), repeat=2))
-    return torch.stack([(tap[:, :, :rows, :columns] * gradient).sum((0, 2, 3)) for tap in taps], 1)
+    """In 32 bits, where oneDNN has a quick kernel for it."""
+    geometry = conv.stride, conv.padding, conv.dilation, conv.groups
+    found: Tensor = nn.grad.conv2d_weight(
+        features.to(conv.weight), conv.weight.shape, gradient.to(conv.weight), *geometry
+    )
+    return found
