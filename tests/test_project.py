@@ -1,5 +1,6 @@
 import ast
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from support import python
 
 import foveal
 from foveal.cli.verbs import app
+from foveal.errors import import_extra
 
 PACKAGE = Path(foveal.__file__).parent
 LAYERS = [["cli"], ["deployment", "training", "inspection"], ["evaluation"], ["runtime"], ["models"], ["data"], ["nn"]]
@@ -26,6 +28,17 @@ def test_imports_point_down():
 def test_importing_and_help_load_no_pytorch():
     code = "import sys, foveal.cli; foveal.cli.run(['--help']); print({'torch', 'numpy'} & set(sys.modules))"
     assert python("-c", code).stdout.endswith("set()\n")
+
+
+def test_a_missing_extra_names_its_packages(monkeypatch):
+    monkeypatch.setitem(sys.modules, "nncf", None)
+    with pytest.raises(foveal.FovealError, match=r'pip install "nncf>=[\d.]+" "onnxruntime>=[\d.]+"$'):
+        import_extra("nncf", "int8")
+
+
+def test_a_module_in_place_of_a_model_is_told_the_way(tmp_path):
+    with pytest.raises(foveal.FovealError, match=r"not a SKConv.*torch\.onnx\.export"):
+        foveal.export(foveal.nn.SKConv(8), out=tmp_path / "a.onnx")
 
 
 def test_every_public_name_exists():

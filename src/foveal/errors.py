@@ -30,11 +30,15 @@ def require_range(option: str, value: float | None, low: float, high: float = fl
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or name the command that installs it."""
+    """Import an optional dependency, or name the command that installs its extra, however foveal was installed."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise FovealError(f'This needs {module}. In foveal\'s folder, run: pip install ".[{extra}]"') from error
+        from importlib.metadata import requires
+
+        lines = (line.partition(";") for line in requires("foveal") or [])
+        packages = " ".join(f'"{package.strip()}"' for package, _, marker in lines if extra in marker)
+        raise FovealError(f"This needs the {extra} extra. Run: pip install {packages}") from error
 
 
 def first_line(error: BaseException) -> str:

@@ -1,11 +1,12 @@
 """Finding a model's file and reading its card, without PyTorch."""
 
+import os
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
 from foveal.card import METADATA_KEY, Card, parse_card
-from foveal.errors import FovealError, first_line
+from foveal.errors import FovealError, UsageError, first_line
 from foveal.files import StrPath, cache_folder
 
 SHIPPED = Path(__file__).parents[1] / "weights"
@@ -19,6 +20,11 @@ def stored_weights(name: str) -> Path:
 
 def looks_like_a_name(model: StrPath) -> bool:
     """Whether `model` is to be looked up in the registry rather than on disk. A file of that name wins."""
+    if not isinstance(model, str | os.PathLike):
+        raise UsageError(
+            f"A model is a name or a path, not a {type(model).__name__}. "
+            "To export a network of your own, give `foveal.fuse(network)` to `torch.onnx.export`."
+        )
     path = Path(model)
     if not isinstance(model, str) or model != path.name or path.is_file() or (path / "model.safetensors").is_file():
         return False
