@@ -8,15 +8,21 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import timm
 import torch
 from PIL import Image
-from support import PHOTO, authors_checkpoint, python, scene
+from support import PHOTO, authors_checkpoint, python, scene, shapes
 
-from foveal.cli.verbs import app
 from foveal.data import video
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def write_clip(path):
+    with video.writing(path, Fraction(10)) as write:
+        for seed in range(5):
+            write(np.asarray(scene(np.random.default_rng(seed), 2)[0]))
 
 
 def samples(page, language):
@@ -33,10 +39,32 @@ def test_python_samples_run(page, boxes_data, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
+def commands(page):
+    return re.findall(r"\bfoveal ([a-z]+ [^#\n]*)", "".join(samples(page, "sh")))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands_run(page, request, tmp_path, monkeypatch, command):
+    """As written, but in one process, and with training cut to one small epoch that downloads nothing."""
+    monkeypatch.chdir(tmp_path)
+    shapes(Path("my-photos"), "detect", train=8, val=4, test=2)
+    Path("VOC2007").symlink_to("my-photos")
+    Image.open(PHOTO).convert("RGB").save("photo.jpg")
+    write_clip(Path("clip.mp4"))
+    if page.name == "export.md":
+        Path("run").symlink_to(request.getfixturevalue("detector").parent)
+    if page.name == "import.md":
+        torch.save(authors_checkpoint("rfbnet300-vgg"), "RFBNet300_VOC_80_7.pth")
+        torch.save(timm.create_model("skresnet18", num_classes=2).state_dict(), "pets.pth")
+    for line in dict.fromkeys(commands(page)):
+        if line.startswith("train"):
+            line = re.sub(r"--(minutes|epochs|size) \d+", "", line) + " --epochs 1 --size 96"
+        done = command(*shlex.split(line), *["--no-pretrained"] * ("--backbone" in line))
+        assert (done.status, bool(done.out)) == (0, True), done.err
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_lead_somewhere(page):
-    for line in re.findall(r"\bfoveal ([a-z]+ [^#\n]*)", "".join(samples(page, "sh"))):
-        assert app.parse_args(shlex.split(line), exit_on_error=False)[0].__module__ == "foveal.cli.verbs"
+def test_links_lead_somewhere(page):
     assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()))
 
 
@@ -46,9 +74,7 @@ def test_the_demo(tmp_path):
 
 
 def test_photos_to_int8(boxes_data, tmp_path):
-    with video.writing(tmp_path / "clip.mp4", Fraction(10)) as write:
-        for seed in range(5):
-            write(np.asarray(scene(np.random.default_rng(seed), 2)[0]))
+    write_clip(tmp_path / "clip.mp4")
     printed = python(ROOT / "examples/photos_to_int8.py", boxes_data, tmp_path / "clip.mp4", tmp_path / "out", 8).stdout
     assert 8 <= int(re.search(r"(\d+) objects in 5 frames", printed)[1]) <= 12
 
