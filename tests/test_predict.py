@@ -10,8 +10,10 @@ from support import PHOTO, lay_out, python, scene
 
 import foveal
 from foveal import boxes as geometry
+from foveal.card import Preprocessing
 from foveal.data import video
 from foveal.runtime import cache
+from foveal.runtime.preprocess import fit, read_for
 
 SCENE, OBJECTS = scene(np.random.default_rng(5), 2)
 
@@ -108,6 +110,31 @@ def test_video_frames_come_in_order_and_are_drawn(detector, tmp_path):
     assert [(each.frame, len(each.result) > 0) for each in found] == [(number, number % 3 > 0) for number in range(20)]
     drawn = video.Video(tmp_path / "out/clip.mp4")
     assert (drawn.rate, len(list(drawn))) == (24, 20)
+
+
+def test_written_video_keeps_its_colours(tmp_path):
+    frame = np.kron(np.random.default_rng(0).integers(256, size=(3, 4, 3)), np.ones((32, 32, 1))).astype(np.uint8)
+    with video.writing(tmp_path / "clip.mp4", Fraction(24)) as write:
+        write(frame)
+    (read,) = video.Video(tmp_path / "clip.mp4")
+    assert abs(read.astype(int) - frame)[16::32, 16::32].max() <= 5
+
+
+@pytest.mark.parametrize("scale", [1, 20])
+def test_saving_draws_on_the_whole_original(scale, detector, tmp_path):
+    SCENE.resize((128 * scale, 96 * scale)).save(photo := tmp_path / "a.jpg")
+    (saved,) = foveal.predict(detector, photo, save=tmp_path / "out")
+    assert saved.result.to_dict() == foveal.load(detector)(photo).to_dict()
+    drawn = np.asarray(Image.open(tmp_path / "out/a.jpg"), int)
+    assert abs(drawn - foveal.draw(photo, saved.result)).mean() < 12
+
+
+def test_a_large_jpeg_is_decoded_small_without_changing_the_input(tmp_path):
+    Image.fromarray(np.tile(np.asarray(Image.open(PHOTO).convert("RGB")), (9, 9, 1))).save(tmp_path / "a.jpg")
+    form = Preprocessing(size=(96, 96), crop=0.875, resample="bicubic")
+    (pixels, size), whole = read_for(tmp_path / "a.jpg", form), np.asarray(Image.open(tmp_path / "a.jpg"))
+    assert size == whole.shape[1::-1] and pixels.size < whole.size / 3
+    assert abs(fit(pixels, form).astype(int) - fit(whole, form)).mean() < 1.5
 
 
 def test_names_cannot_steer_the_terminal(detector, photo, command):

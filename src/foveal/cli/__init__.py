@@ -1,5 +1,6 @@
 """The command: parse, call the API, print."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -11,7 +12,11 @@ from foveal.progress import complain
 
 
 def main() -> NoReturn:
-    sys.exit(run(sys.argv[1:]))
+    # Imports and tracing make millions of lasting objects. Searching them for cycles, now or at exit, costs seconds.
+    gc.set_threshold(100_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def run(arguments: Sequence[str]) -> int:

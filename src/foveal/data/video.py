@@ -89,9 +89,14 @@ def _h264(path: Path, rate: Fraction, width: int, height: int) -> Iterator[Write
 
     with av.open(path, "w") as container:
         stream = container.add_stream(
-            "libx264", rate, {"preset": "superfast"}, width=width, height=height, pix_fmt="yuv420p"
+            "libx264", rate, {"preset": "ultrafast"}, width=width, height=height, pix_fmt="yuv420p"
         )
-        yield lambda frame: container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+
+        def write(frame: Pixels) -> None:
+            planes = np.asarray(cv2.cvtColor(frame, cv2.COLOR_RGB2YUV_I420), np.uint8)  # far quicker than FFmpeg's
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
+
+        yield write
         container.mux(stream.encode(None))
 
 

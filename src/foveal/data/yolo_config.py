@@ -57,7 +57,7 @@ def read_config(files: Sequence[str], listing: Listing) -> Config:
         if config.names is None:
             lists = [f for f in listing.files if os.path.basename(f).lower() in NAME_FILES or f.endswith(".names")]
             for file in lists:
-                names = [tidy(line) for line in read_text(file).splitlines() if line.strip()]
+                names = _names(file)
                 if config.names not in (None, names):
                     raise LabelError(f"lists other classes than {lists[0]}. Keep only the right one")
                 config.names = names
@@ -66,6 +66,10 @@ def read_config(files: Sequence[str], listing: Listing) -> Config:
     except LabelError as error:
         raise FovealError(f"{file}: {error}.") from error
     return config
+
+
+def _names(file: str) -> list[str]:
+    return [tidy(line) for line in read_text(file).splitlines() if line.strip()]
 
 
 def _yaml(file: str) -> Config:
@@ -98,7 +102,7 @@ def _darknet(file: str) -> Config:
     settings = {key.strip(): value.strip() for key, _, value in pairs}
     config = Config(file, splits={key: [settings[key]] for key in _SPLIT_KEYS if settings.get(key)})
     if (names := _resolve(settings.get("names", ""), config)) and os.path.isfile(names):
-        config.names = [tidy(line) for line in read_text(names).splitlines() if line.strip()]
+        config.names = _names(names)
     return config
 
 

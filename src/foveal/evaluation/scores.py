@@ -15,7 +15,7 @@ from foveal.errors import FovealError
 from foveal.evaluation import coco, voc
 from foveal.progress import track
 from foveal.results import Classification, Detections, Result
-from foveal.runtime.model import Model
+from foveal.runtime.model import Model, Seen
 
 Figures = dict[str, float | None]
 
@@ -86,14 +86,13 @@ def _run(model: Model, samples: Sequence[Sample], matched: dict[int, int]) -> li
     to_data = np.full(len(model.classes), -1)
     to_data[list(matched.values())] = list(matched)
 
-    def trim(_: Sample, found: Result | FovealError) -> Result | FovealError:
+    def trim(_: Sample, seen: Seen) -> Result | FovealError:
+        found = seen.found
+        if isinstance(found, FovealError):
+            return found
         if isinstance(found, Detections):
             return replace(found, class_ids=to_data[found.class_ids], classes=())[to_data[found.class_ids] >= 0]
-        return (
-            found
-            if isinstance(found, FovealError)
-            else Classification(found.scores[:5].copy(), found.class_ids[:5].copy(), ())
-        )
+        return Classification(found.scores[:5].copy(), found.class_ids[:5].copy(), ())
 
     mine = parallel.shard(samples)
     shares = parallel.gather(list(track(model.stream(mine, lambda sample: sample.source, trim), "Scoring", len(mine))))

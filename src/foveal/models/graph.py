@@ -51,10 +51,11 @@ class EndToEnd(nn.Module):
         return (output.float().softmax(1),)
 
 
-def to_onnx(network: nn.Module, card: Card, *, winograd: bool = False) -> "onnx.ModelProto":
+def to_onnx(network: nn.Module, card: Card, *, winograd: bool = False, single: bool = False) -> "onnx.ModelProto":
     """The fused network as a graph for any batch size, with the card in its metadata.
 
-    `winograd` is for a graph that OpenVINO will run in f32.
+    `winograd` is for a graph that OpenVINO will run in f32. A `single` one takes only batches of one,
+    and is made in half the time.
     """
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
@@ -67,10 +68,10 @@ def to_onnx(network: nn.Module, card: Card, *, winograd: bool = False) -> "onnx.
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             EndToEnd(fused, card).eval(),
-            (torch.zeros(2, height, width, 3, dtype=torch.uint8),),
+            (torch.zeros(1 if single else 2, height, width, 3, dtype=torch.uint8),),
             input_names=[INPUT],
             output_names=["boxes", "scores"] if card.task == "detect" else ["scores"],
-            dynamic_shapes=[{0: torch.export.Dim("batch")}],
+            dynamic_shapes=None if single else [{0: torch.export.Dim("batch")}],
             opset_version=OPSET,
             verbose=False,
         )

@@ -53,7 +53,7 @@ def pooled_sum(branches: Sequence[Tensor], *, training: bool = False) -> Tensor:
         # A sum's gradient is only a view. A mean's is a whole map, and in the wrong memory order.
         cells = branches[0].shape[2] * branches[0].shape[3]
         return reduce(torch.add, [branch.sum((2, 3), keepdim=True) for branch in branches]) / cells
-    return reduce(torch.add, [nn.functional.adaptive_avg_pool2d(branch, 1) for branch in branches])
+    return reduce(torch.add, [branch.mean((2, 3), keepdim=True) for branch in branches])
 
 
 @contextmanager

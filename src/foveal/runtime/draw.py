@@ -2,6 +2,8 @@
 
 import colorsys
 from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -22,9 +24,8 @@ def draw(image: Source, found: Result) -> Pixels:
         for class_id, score in zip(found.class_ids[:3].tolist(), found.scores, strict=False):
             top += _paste(canvas, _tag(found.classes[class_id], score, class_id, height), 0, top)
         return canvas
-    rows = list(zip(found.boxes.round().astype(int).tolist(), found.class_ids.tolist(), found.scores, strict=True))[
-        ::-1
-    ]
+    found = found[::-1]  # the best is drawn last, on top
+    rows = list(zip(found.boxes.round().astype(int).tolist(), found.class_ids.tolist(), found.scores, strict=True))
     for (x1, y1, x2, y2), class_id, _ in rows:
         cv2.rectangle(canvas, (x1, y1), (x2 - 1, y2 - 1), colour(class_id), height // 6)
     for (x1, y1, _, _), class_id, score in rows:
@@ -54,9 +55,6 @@ def _text(text: str, class_id: int, height: int) -> Pixels:
 @lru_cache(maxsize=8)
 def _font(height: int) -> ImageFont.FreeTypeFont:
     """DejaVu Sans, which has accents, Greek and Cyrillic. Matplotlib ships it, and need not be imported."""
-    from importlib.util import find_spec
-    from pathlib import Path
-
     package = find_spec("matplotlib")
     assert package and package.origin
     return ImageFont.truetype(Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", height)

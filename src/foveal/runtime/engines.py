@@ -4,9 +4,11 @@ import io
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from foveal.boxes import Floats
 from foveal.card import METADATA_KEY, Card, Decoding, Size, parse_card
@@ -54,7 +56,7 @@ def graph_of_weights(path: Path, card: Card, *, winograd: bool) -> Graph:
         from foveal.models.store import open_model
 
         say("Compiling the model for this machine. That happens once.")
-        content: bytes = to_onnx(open_model(path)[0], card, winograd=winograd).SerializeToString()
+        content: bytes = to_onnx(open_model(path)[0], card, winograd=winograd, single=True).SerializeToString()
         return content
 
     key = digest(path), card.preprocessing.size, winograd
@@ -119,24 +121,26 @@ class OpenVINO:
                 self._runners[streams] = self._prepare(streams)
         return self._runners[streams]
 
-    def _prepare(self, streams: int) -> Run:
+    def _compile(self, streams: int) -> Any:
+        model = read_graph(self._graph.make())
+        for extra in model.get_results()[2:]:  # an export's own NMS
+            model.remove_result(extra)
+        model.reshape([1, *list(model.input().partial_shape)[1:]])
+        return compile_graph(model, streams)
+
+    @cached_property
+    def _stored(self) -> Any:
+        """The compiled model's bytes. Every runner reads its weights from this one copy."""
         import openvino
 
-        settings = _settings(streams)
+        machine = [_core().get_property("CPU", fact) for fact in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+        key = self._graph.key, openvino.__version__, machine, _settings(1)
+        content = cached(key, lambda: self._compile(1).export_model().getvalue())
+        return openvino.Tensor(np.frombuffer(bytearray(content), np.uint8), shared_memory=True)
 
-        def compile_() -> Any:
-            model = read_graph(self._graph.make())
-            for extra in model.get_results()[2:]:  # an export's own NMS
-                model.remove_result(extra)
-            model.reshape([1, *list(model.input().partial_shape)[1:]])
-            return compile_graph(model, streams)
-
-        if self._graph.key is None:
-            compiled = compile_()
-        else:
-            machine = [_core().get_property("CPU", fact) for fact in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
-            key = self._graph.key, openvino.__version__, machine, settings
-            compiled = _core().import_model(cached(key, lambda: compile_().export_model().getvalue()), "CPU", settings)
+    def _prepare(self, streams: int) -> Run:
+        stored = None if self._graph.key is None else self._stored
+        compiled = self._compile(streams) if stored is None else _core().import_model(stored, "CPU", _settings(streams))
         with _FIRST_USE:  # OpenVINO's binding deadlocks if two threads ask for a process's first array at once
             compiled.create_infer_request().get_input_tensor().data.fill(0)
         local = threading.local()

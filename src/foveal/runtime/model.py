@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Literal, TypeVar, get_args, overload
+from typing import Literal, NamedTuple, TypeVar, get_args, overload
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from foveal.data.images import Pixels, Source, read_image
 from foveal.errors import FovealError, UsageError, require_range, unknown
 from foveal.files import StrPath
 from foveal.models.locate import is_export, locate, read_card
-from foveal.parallel import ordered_map
+from foveal.parallel import cores, ordered_map
 from foveal.results import Detections, Result
 from foveal.runtime import engines, tiles
 from foveal.runtime.decode import decode
@@ -27,6 +27,18 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 MANY = 8
 """From this many images on, throughput matters more than latency."""
+
+
+class Seen(NamedTuple):
+    """An image's result, or why it has none. `image` is its source or, if it was decoded whole, its pixels."""
+
+    found: Result | FovealError
+    image: Source
+
+    def result(self) -> Result:
+        if isinstance(self.found, FovealError):
+            raise self.found
+        return self.found
 
 
 @dataclass(frozen=True)
@@ -65,45 +77,49 @@ class Model:
         model = self.tuned(**settings) if settings else self  # type: ignore[arg-type]
         if isinstance(images, list | tuple):
             many = len(images) >= MANY
-            return list(model.stream(images, lambda image: image, lambda _, found: _or_raise(found), many=many))
-        return _or_raise(model._process([images], self.engine.runner(many=False))[0])
+            return list(model.stream(images, lambda image: image, lambda _, seen: seen.result(), many=many))
+        return model._process([images], self.engine.runner(many=False))[0].result()
 
     def stream(
         self,
         items: Iterable[Item],
         source: Callable[[Item], Source],
-        finish: Callable[[Item, Result | FovealError], Output],
+        finish: Callable[[Item, Seen], Output],
         *,
         many: bool = True,
     ) -> Iterator[Output]:
         """Work through items on all cores, in order and in constant memory.
 
-        `source` gives an item's image. `finish` gets its result, or why it has none. Both run in the workers.
+        `source` gives an item's image. `finish` gets what was seen in it. Both run in the workers.
         """
         run = self.engine.runner(many=many)
 
         def work(batch: list[Item]) -> list[Output]:
-            found = self._process([source(item) for item in batch], run)
-            return [finish(item, result) for item, result in zip(batch, found, strict=True)]
+            return list(map(finish, batch, self._process([source(item) for item in batch], run)))
 
         batches = _batched(items, self.engine.batch if many and not self.tile else 1)
-        for outputs in ordered_map(work, batches) if many else map(work, batches):
+        # One thread more than cores, so that none idles while a thread waits for a file or for Python's lock.
+        for outputs in ordered_map(work, batches, cores() + 1) if many else map(work, batches):
             yield from outputs
 
-    def _process(self, sources: Sequence[Source], run: Run) -> list[Result | FovealError]:
+    def _process(self, sources: Sequence[Source], run: Run) -> list[Seen]:
+        images = list(sources)
         results: dict[int, Result | FovealError] = {}
         inputs: dict[int, tuple[Pixels, Size]] = {}
         for row, source in enumerate(sources):
             try:
-                if self.tile:
-                    results[row] = self._tiled(*read_image(source), self.tile, run)
-                else:
-                    pixels, size = read_for(source, self.card.preprocessing)
-                    inputs[row] = fit(pixels, self.card.preprocessing), size
+                pixels, size = read_image(source) if self.tile else read_for(source, self.card.preprocessing)
             except FovealError as error:
                 results[row] = error
+                continue
+            if self.tile:
+                results[row] = self._tiled(pixels, size, self.tile, run)
+            else:
+                inputs[row] = fit(pixels, self.card.preprocessing), size
+            if len(sources) == 1 and pixels.shape[1::-1] == size:  # a GPU's whole batch could take gigabytes
+                images[row] = pixels
         results.update(zip(inputs, self._infer(inputs.values(), run), strict=True))
-        return [results[row] for row in range(len(sources))]
+        return [Seen(results[row], image) for row, image in enumerate(images)]
 
     def _infer(self, inputs: Iterable[tuple[Pixels, Size]], run: Run) -> Iterator[Result]:
         for batch in _batched(inputs, self.engine.batch):
@@ -183,9 +199,3 @@ def _batched(items: Iterable[Item], count: int) -> Iterator[list[Item]]:
     remaining = iter(items)
     while batch := list(islice(remaining, count)):
         yield batch
-
-
-def _or_raise(found: Result | FovealError) -> Result:
-    if isinstance(found, FovealError):
-        raise found
-    return found

@@ -18,7 +18,7 @@ from foveal.progress import track
 from foveal.results import Result
 from foveal.runtime import saving
 from foveal.runtime.draw import draw
-from foveal.runtime.model import MANY, Backend, Model, load
+from foveal.runtime.model import MANY, Backend, Model, Seen, load
 
 _Job = tuple[Input, Path | None]
 
@@ -83,22 +83,20 @@ def _plan(sources: Sequence[StrPath | int], save: StrPath | None) -> list[_Job]:
 
 
 def _images(model: Model, jobs: Sequence[_Job]) -> Iterator[Prediction]:
-    def finish(job: _Job, found: Result | FovealError) -> Prediction:
-        item, out = job
+    def finish(job: _Job, seen: Seen) -> Prediction:
+        (item, out), found = job, seen.found
         if isinstance(found, FovealError):
             return Prediction(item.source, None, None, found)
         if out:
-            saving.save_image(draw(item.source, found), out)
+            saving.save_image(draw(seen.image, found), out)
         return Prediction(item.source, None, found)
 
     return track(model.stream(jobs, lambda job: job[0].source, finish, many=len(jobs) >= MANY), "Predicting", len(jobs))
 
 
 def _frames(model: Model, item: Input, out: Path | None) -> Iterator[Prediction]:
-    def finish(frame: Pixels, found: Result | FovealError) -> tuple[Result, Pixels | None]:
-        if isinstance(found, FovealError):
-            raise found
-        return found, draw(frame, found) if out else None
+    def finish(frame: Pixels, seen: Seen) -> tuple[Result, Pixels | None]:
+        return seen.result(), draw(frame, seen.result()) if out else None
 
     try:
         frames = video.Video(int(item.source) if item.kind == "camera" else Path(item.source))

@@ -9,11 +9,15 @@ from PIL import Image
 from foveal.card import Preprocessing, Size
 from foveal.data.images import Pixels, Source, read_image
 
+_SPARE = {"area": 2, "bicubic": 3}
+"""How many times the input's size a filter needs. Plain bilinear picks single pixels, so it needs the original."""
+
 
 def read_for(source: Source, preprocessing: Preprocessing) -> tuple[Pixels, Size]:
     """Decode an image, at reduced size if it is a JPEG so large that the network could not tell."""
     width, height = preprocessing.size
-    return read_image(source, (2 * width, 2 * height) if preprocessing.resample == "area" else None)
+    spare = _SPARE.get(preprocessing.resample)
+    return read_image(source, (spare * width, spare * height) if spare else None)
 
 
 def fit(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
