@@ -15,6 +15,8 @@ from support import element, lay_out, tiny_classifier, tiny_detector, voc
 
 import foveal
 from foveal.models.locate import read_card
+from foveal.models.registry import build, new_card
+from foveal.models.store import save_model
 from foveal.training import checkpoint, choose
 from foveal.training.learner import Learner
 
@@ -110,7 +112,7 @@ def test_class_heads_are_reused_by_name(detector, tmp_path, capsys):
     labels = voc(element("square", [5, 5, 50, 50]), element("arrow", [60, 5, 90, 50]))
     dataset = foveal.read_dataset(lay_out(tmp_path, {"a.jpg": None, "a.xml": labels}))
     network, card, _ = choose.start(detector, dataset, {}, pretrained=True)
-    assert card.classes == ("arrow", "square") and "reused for 1 classes and reset for 1" in capsys.readouterr().err
+    assert card.classes == ("arrow", "square") and "knows 1 of the 2 classes" in capsys.readouterr().err
     old, new = foveal.create(detector).state_dict(), network.state_dict()
     for name, tensor in new.items():
         assert torch.equal(tensor[1], old[name][1]) if ".logits." in name else torch.equal(tensor, old[name])
@@ -144,3 +146,12 @@ def test_the_papers_recipes_lower_the_loss(options, boxes_data, classes_data, tm
 def test_the_command_needs_no_options(boxes_data, tmp_path, command):
     done = command("train", boxes_data, "--out", tmp_path, "--epochs", 4, "--json")
     assert "Training foveal-s at" in done.err and done.rows[0]["best"]["ap50"] > 0.5
+
+
+@pytest.mark.parametrize(("classes", "kept"), [(["face"], False), (["disc"], True)])
+def test_the_face_backbone_is_preserved_only_for_classes_that_it_knows(classes, kept, boxes_data, tmp_path):
+    card = new_card("rfb-face-320", classes)
+    save_model(build(card), card, tmp_path / "old.safetensors")
+    run = foveal.train(boxes_data, model=tmp_path / "old.safetensors", out=tmp_path / "run", epochs=1, size=64)
+    before, after = (foveal.create(path).backbone[0].conv.weight for path in (tmp_path / "old.safetensors", run))
+    assert torch.allclose(before, after) == kept

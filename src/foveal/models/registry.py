@@ -28,6 +28,7 @@ class Architecture:
         build: Takes the class count and options. With `imagenet`, it also takes `pretrained`.
         paper: Which published recipe `--recipe paper` follows.
         imagenet: It can start from ImageNet weights, whole (a classifier) or in its backbone (a detector).
+        specialised: Its backbone has only ever seen its own classes, so for others all of it must learn.
         timm: The timm network whose hub weights it takes.
         options: Defaults that are written into each card, so that they can change without harm to old files.
     """
@@ -39,6 +40,7 @@ class Architecture:
     paper: Paper | None = None
     decoding: Decoding = field(default_factory=Decoding)
     imagenet: bool = False
+    specialised: bool = False
     timm: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
@@ -86,7 +88,7 @@ def _mobile(**fixed: Any) -> Architecture:
 
 def _face(width: int, height: int) -> Architecture:
     preprocessing = Preprocessing(size=(width, height), resample="bilinear", mean=(127,) * 3, std=(128,) * 3)
-    return Architecture("detect", FaceDetector, preprocessing, 1, "face", _FACE_DECODING)
+    return Architecture("detect", FaceDetector, preprocessing, 1, "face", _FACE_DECODING, specialised=True)
 
 
 def _foveal(side: int, backbone: str, widths: Sequence[int]) -> Architecture:

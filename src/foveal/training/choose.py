@@ -66,7 +66,7 @@ def fingerprint(dataset: Dataset, samples: Sequence[Sample]) -> str:
 def start(
     model: StrPath, dataset: Dataset, options: dict[str, Any], *, pretrained: bool
 ) -> tuple[nn.Module, Card, bool]:
-    """The network to start from, its card, and whether its backbone is trained."""
+    """The network to start from, its card, and whether its backbone is worth preserving."""
     named = looks_like_a_name(model)
     ids = tuple(dataset.original_ids) if dataset.original_ids else None
     if named:
@@ -91,8 +91,8 @@ def start(
         origin=f"{model if named else path.name} ({old.origin})",
     )
     if card.classes != old.classes:
-        say(f"The class head is reused for {len(kept)} classes and reset for {len(card.classes) - len(kept)}.")
-    return with_classes(network, old, card, kept), card, True
+        say(f"The model already knows {len(kept)} of the {len(card.classes)} classes, and learns the others anew.")
+    return with_classes(network, old, card, kept), card, bool(kept) or not lookup(card.architecture).specialised
 
 
 def _require_task(model: StrPath, task: str, dataset: Dataset) -> None:
