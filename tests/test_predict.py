@@ -137,6 +137,13 @@ def test_a_large_jpeg_is_decoded_small_without_changing_the_input(tmp_path):
     assert abs(fit(pixels, form).astype(int) - fit(whole, form)).mean() < 1.5
 
 
+def test_a_mistyped_run_gets_a_suggestion_before_the_data_is_read(detector, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my-run").symlink_to(detector.parent)
+    for arguments in (["predict", "my-rnu", PHOTO], ["train", "absent", "--out", "new", "--model", "my-rnu"]):
+        assert "Did you mean 'my-run'?" in command(*arguments).err
+
+
 def test_names_cannot_steer_the_terminal(detector, photo, command):
     done = command("predict", detector, photo.rename(photo.with_name("[red]\x1b[2J.png")))
     assert "[red]\\x1b[2J.png" in done.out

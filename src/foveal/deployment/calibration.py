@@ -12,7 +12,7 @@ from foveal.data.images import Pixels, Source
 from foveal.data.read import read
 from foveal.data.sample import Dataset, Sample
 from foveal.data.sources import expand
-from foveal.errors import FovealError, import_extra
+from foveal.errors import FovealError
 from foveal.evaluation import voc
 from foveal.evaluation.scores import score
 from foveal.files import StrPath
@@ -48,8 +48,6 @@ class Yardstick(NamedTuple):
 
 def gather(data: StrPath, images: StrPath | None, card: Card) -> Photos:
     """Calibrate on `train` and measure on `val`, where the data has them. `test` is only used if it is all there is."""
-    for module in ("nncf", "onnxruntime"):
-        import_extra(module, "int8")
     try:
         dataset = read(data, images, trust_sizes=False)
     except FovealError as error:

@@ -16,6 +16,7 @@ from foveal.data.images import drawn_image
 from foveal.deployment.calibration import gather
 from foveal.deployment.int8 import Int8Report, quantise
 from foveal.deployment.nms import with_nms
+from foveal.deployment.quantisers import import_nncf
 from foveal.errors import FovealError, UsageError, require_range
 from foveal.files import StrPath
 from foveal.models.graph import EndToEnd, to_onnx
@@ -79,7 +80,10 @@ def export(
     card = card.resized(size)
     if nms and card.task != "detect":
         raise UsageError("--nms is for detectors, and this model is a classifier.")
-    photos = None if int8 is None else gather(int8, images, card)
+    photos = None
+    if int8 is not None:
+        import_nncf()
+        photos = gather(int8, images, card)
 
     say("Converting the model.")
     graph, report = to_onnx(network, card, winograd=path.suffix == ".xml" and not photos), None

@@ -5,6 +5,7 @@ import io
 import logging
 import warnings
 from collections.abc import Collection, Sequence
+from types import ModuleType
 
 import onnx
 import onnxscript.optimizer
@@ -17,10 +18,18 @@ _LAYERS = ("Conv", "Gemm", "MatMul")
 _POOLS = ("GlobalAveragePool", "ReduceMean")
 
 
-def place(model: onnx.ModelProto, inputs: Sequence[Pixels]) -> onnx.ModelProto:
-    """The graph with 8-bit activations and 7-bit kernels, whose products cannot overflow on CPUs without VNNI."""
+def import_nncf() -> ModuleType:
+    """NNCF, kept quiet, and ONNX Runtime, which it calibrates with."""
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it, and it looks for CUDA
+    import_extra("onnxruntime", "int8")
     nncf = import_extra("nncf", "int8")
     nncf.set_log_level(logging.ERROR)
+    return nncf
+
+
+def place(model: onnx.ModelProto, inputs: Sequence[Pixels]) -> onnx.ModelProto:
+    """The graph with 8-bit activations and 7-bit kernels, whose products cannot overflow on CPUs without VNNI."""
+    nncf = import_nncf()
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):  # its progress bars
         quantised: onnx.ModelProto = nncf.quantize(
             model,

@@ -27,8 +27,9 @@ def timm_model(name: str, *, pretrained: bool, **options: Any) -> nn.Module:
     except Exception as error:  # the hub client raises its own errors and those of its HTTP library
         if not pretrained:
             raise
+        reason = first_line(error).partition(". ")[0]
         raise FovealError(
-            f"{name}: its ImageNet weights cannot be downloaded ({first_line(error)}). Connect to huggingface.co, "
+            f"{name}: its ImageNet weights cannot be downloaded ({reason}). Connect to huggingface.co, "
             "point HF_HOME at a copy of its cache, or train from scratch with --no-pretrained."
         ) from error
     return network

@@ -10,6 +10,8 @@ from foveal.errors import FovealError, UsageError, first_line
 from foveal.files import StrPath, cache_folder
 
 SHIPPED = Path(__file__).parents[1] / "weights"
+MODEL_FILE = "model.safetensors"
+"""The model in a run's folder."""
 
 
 def stored_weights(name: str) -> Path:
@@ -26,7 +28,7 @@ def looks_like_a_name(model: StrPath) -> bool:
             "To export a network of your own, give `foveal.fuse(network)` to `torch.onnx.export`."
         )
     path = Path(model)
-    if not isinstance(model, str) or model != path.name or path.is_file() or (path / "model.safetensors").is_file():
+    if not isinstance(model, str) or model != path.name or path.is_file() or (path / MODEL_FILE).is_file():
         return False
     return not path.suffix[1:].isalpha()
 
@@ -40,7 +42,7 @@ def locate(model: StrPath) -> Path:
 
             fetch(str(model), path)
         return path
-    path = Path(model) / "model.safetensors" if Path(model).is_dir() else Path(model)
+    path = Path(model) / MODEL_FILE if Path(model).is_dir() else Path(model)
     if not path.is_file():
         raise FovealError(f"{path}: no such model file. Check the path, or list the named models with `foveal models`.")
     return path

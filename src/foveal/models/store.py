@@ -10,13 +10,13 @@ from torch import nn
 
 from foveal import files
 from foveal.card import METADATA_KEY, Card
-from foveal.errors import FovealError, UsageError, first_line
+from foveal.errors import FovealError, UsageError, first_line, unknown
 from foveal.files import StrPath
 from foveal.models import labels
 from foveal.models.backbones import timm_model
 from foveal.models.layouts import from_timm
-from foveal.models.locate import locate, looks_like_a_name, read_card, stored_weights
-from foveal.models.registry import build, lookup, new_card
+from foveal.models.locate import MODEL_FILE, locate, looks_like_a_name, read_card, stored_weights
+from foveal.models.registry import ARCHITECTURES, build, lookup, new_card
 from foveal.models.transfer import with_classes
 
 
@@ -65,6 +65,8 @@ def has_weights(name: str) -> bool:
 
 def fetch(name: str, path: Path) -> None:
     """Download a registry name's ImageNet weights and keep them as a model file."""
+    if name not in ARCHITECTURES:
+        raise unknown("model", name, [*ARCHITECTURES, *(file.parent.name for file in Path().glob(f"*/{MODEL_FILE}"))])
     if not has_weights(name):
         raise _no_weights(name)
     names, ids = labels.imagenet()

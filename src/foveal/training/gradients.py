@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 
 class Depthwise(torch.autograd.Function):
@@ -46,7 +47,5 @@ class Depthwise(torch.autograd.Function):
 def _of_kernel(features: Tensor, gradient: Tensor, conv: nn.Conv2d) -> Tensor:
     """In 32 bits, where oneDNN has a quick kernel for it."""
     geometry = conv.stride, conv.padding, conv.dilation, conv.groups
-    found: Tensor = nn.grad.conv2d_weight(
-        features.to(conv.weight), conv.weight.shape, gradient.to(conv.weight), *geometry
-    )
+    found: Tensor = conv2d_weight(features.to(conv.weight), conv.weight.shape, gradient.to(conv.weight), *geometry)
     return found

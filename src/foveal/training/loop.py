@@ -20,6 +20,7 @@ from foveal.data.sample import Dataset, Sample
 from foveal.errors import FovealError
 from foveal.evaluation.scores import Scores, score
 from foveal.evaluation.voc import best_threshold
+from foveal.models.locate import MODEL_FILE
 from foveal.models.store import open_model, save_model
 from foveal.progress import bar, say
 from foveal.runtime.model import Model
@@ -29,7 +30,6 @@ from foveal.training.batches import Stream
 from foveal.training.checkpoint import Run
 from foveal.training.learner import Learner
 
-MODEL_FILE = "model.safetensors"
 CHECKPOINT_SECONDS = 30
 REPORT_SECONDS = 3
 """Kept back from `--minutes` for the last files."""

@@ -16,12 +16,13 @@ from foveal.data.listing import RUN_MARK
 from foveal.data.sample import Problem
 from foveal.errors import FovealError, UsageError, require_range, unknown
 from foveal.files import StrPath
-from foveal.models.registry import build
+from foveal.models.locate import MODEL_FILE, locate, looks_like_a_name
+from foveal.models.registry import ARCHITECTURES, build
 from foveal.progress import say
 from foveal.training import checkpoint, choose, report
 from foveal.training.checkpoint import Plan, Run
 from foveal.training.learner import Learner
-from foveal.training.loop import MODEL_FILE, Loop
+from foveal.training.loop import Loop
 from foveal.training.recipes import RecipeName, recipe_for
 from foveal.training.speed import keep_freed_memory
 
@@ -104,6 +105,8 @@ def train(
             )
             return Trained(folder / MODEL_FILE, stored[0].best or {}, stored[0].history, [])
 
+    if model and not stored and not (looks_like_a_name(model) and model in ARCHITECTURES):
+        locate(model)  # a mistyped name should not wait for every image to be checked
     dataset = check(data, images=images).dataset
     announce(dataset.problems)
     training, validation = choose.splits(dataset, stored[0].plan.seed if stored else seed)
@@ -208,9 +211,8 @@ def _require_same_plan(folder: Path, plan: Plan, **asked: object) -> None:
 
 def _describe(run: Run, device: torch.device) -> str:
     plan, (width, height) = run.plan, run.plan.card.preprocessing.size
-    length = " or ".join(
-        f"{value:g} {unit}" for value, unit in [(plan.epochs, "epochs"), (plan.minutes, "minutes")] if value
-    )
+    limits = {"epoch": plan.epochs, "minute": plan.minutes}
+    length = " or ".join(f"{value:g} {unit}{'s' * (value != 1)}" for unit, value in limits.items() if value)
     start = (
         f"resuming at step {run.step}"
         if run.step
