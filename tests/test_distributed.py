@@ -1,4 +1,8 @@
 import json
+import os
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -38,3 +42,26 @@ def test_two_processes_train(detector, boxes_data, tmp_path):
         torchrun("-m", "foveal", "train", boxes_data, "--model", detector, "--out", tmp_path, "--epochs", 3, "--json")
     )
     assert facts["epochs"] == 3 and facts["best"]["ap50"] > 0.7
+
+
+def test_a_lost_process_is_one_line_for_the_survivor(classifier, classes_data, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    shared = os.environ | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    arguments = ["-m", "foveal", "train", classes_data, "--model", classifier, "--out", tmp_path, "--epochs", "500"]
+    first, second = (
+        subprocess.Popen(
+            [sys.executable, *arguments],
+            env=shared | {"RANK": rank, "CUDA_VISIBLE_DEVICES": ""},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in "01"
+    )
+    with first, second:
+        try:
+            next(line for line in first.stderr if line.startswith("Epoch"))
+        finally:
+            second.kill()
+        rest = first.stderr.read()
+    assert first.returncode == 1 and "Another process was lost" in rest and "Traceback" not in rest
