@@ -7,7 +7,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.1.1"
 
 # OpenVINO, NNCF, ONNX Runtime and the hub client read these once, when they are imported.
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
