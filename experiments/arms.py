@@ -18,5 +18,9 @@ def train_arms(data, work, arms, **settings):
     }
 
 
+def parameters(run):
+    return f"{sum(weight.numel() for weight in foveal.create(run).parameters()):,} parameters"
+
+
 def spread(values):
     return f"{statistics.mean(values):.4f} ± {statistics.stdev(values):.4f}"

@@ -11,7 +11,7 @@ from arms import SEEDS, spread
 import foveal
 
 
-def main(data: Path, work: Path, *, images: int = 10_000):
+def main(data: Path, work: Path, *, images: int = 2000):
     pages = [foveal.inspect(work / f"sk-{seed}", data, limit=images, out=work / f"sk-{seed}.html") for seed in SEEDS]
     for name in pages[0]["enlargement"]["units"]:
         means = [page["enlargement"]["units"][name]["mean"] for page in pages]

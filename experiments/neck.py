@@ -3,17 +3,24 @@
 from pathlib import Path
 
 import cyclopts
-from arms import spread, train_arms
+from arms import parameters, spread, train_arms
 
 import foveal
+from foveal.deployment.timing import Contender, compare
+
+BLOCKS = ("none", "inception", "aspp-s", "rfb-figure", "selective")
 
 
 def main(data: Path, work: Path, *, epochs: int = 5):
-    arms = {block: {"block": block} for block in ("none", "inception", "aspp-s", "rfb-figure", "selective")}
-    for name, runs in train_arms(data, work, arms, model="foveal-s", epochs=epochs).items():
-        (timing,) = foveal.bench(runs[0], backend="openvino")
+    arms = train_arms(data, work, {block: {"block": block} for block in BLOCKS}, model="foveal-s", epochs=epochs)
+    photos = [sample.file for sample in foveal.read_dataset(data).splits["val"][:16]]
+    contenders = [
+        Contender(name, "foveal.deployment.bench:work", {"model": str(runs[0].model)}) for name, runs in arms.items()
+    ]
+    for (name, runs), timing in zip(arms.items(), compare(contenders, photos, rounds=15), strict=True):
         scores = (f"{key} {spread([run.history[-1][key] for run in runs])}" for key in ("voc07", "ap"))
-        print(f"{name:11}", *scores, f"{timing['ms']:.2f} ms", sep="  ")
+        latency = "{:.2f} ms ({:.2f} to {:.2f})".format(timing["ms"], *timing["ms_quartiles"])
+        print(f"{name:11}", parameters(runs[0]), *scores, latency, sep="  ")
 
 
 cyclopts.run(main)
