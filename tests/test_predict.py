@@ -134,7 +134,7 @@ def test_a_large_jpeg_is_decoded_small_without_changing_the_input(tmp_path):
     form = Preprocessing(size=(96, 96), crop=0.875, resample="bicubic")
     (pixels, size), whole = read_for(tmp_path / "a.jpg", form), np.asarray(Image.open(tmp_path / "a.jpg"))
     assert size == whole.shape[1::-1] and pixels.size < whole.size / 3
-    assert abs(fit(pixels, form).astype(int) - fit(whole, form)).mean() < 1.5
+    assert abs(fit(pixels, form, size).astype(int) - fit(whole, form)).mean() < 1
 
 
 def test_a_mistyped_run_gets_a_suggestion_before_the_data_is_read(detector, tmp_path, monkeypatch, command):

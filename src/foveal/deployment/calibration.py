@@ -129,9 +129,10 @@ def _spread(items: Sequence[Item], most: int) -> list[Item]:
 def _inputs(sources: Sequence[Source], card: Card) -> list[Pixels]:
     def prepare(source: Source) -> Pixels | None:
         try:
-            return fit(read_for(source, card.preprocessing)[0], card.preprocessing)
+            pixels, size = read_for(source, card.preprocessing)
         except FovealError as error:
             say(error)
             return None
+        return fit(pixels, card.preprocessing, size)
 
     return [pixels for pixels in ordered_map(prepare, _spread(sources, CALIBRATED)) if pixels is not None]

@@ -172,7 +172,7 @@ def _photos(sources: Sequence[StrPath], dataset: Dataset | None, card: Card, lim
             say(error)
             continue
         aspect = 1 if card.preprocessing.crop else rows / height / (columns / width)
-        photos.append(_Photo(file, name, fit(pixels, card.preprocessing), aspect))
+        photos.append(_Photo(file, name, fit(pixels, card.preprocessing, (columns, rows)), aspect))
     if not photos:
         raise FovealError(f"{sources[0]}: has no image that can be read. Check the path.")
     return photos

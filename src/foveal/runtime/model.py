@@ -115,7 +115,7 @@ class Model:
             if self.tile:
                 results[row] = self._tiled(pixels, size, self.tile, run)
             else:
-                inputs[row] = fit(pixels, self.card.preprocessing), size
+                inputs[row] = fit(pixels, self.card.preprocessing, size), size
             if len(sources) == 1 and pixels.shape[1::-1] == size:  # a GPU's whole batch could take gigabytes
                 images[row] = pixels
         results.update(zip(inputs, self._infer(inputs.values(), run), strict=True))

@@ -20,27 +20,32 @@ def read_for(source: Source, preprocessing: Preprocessing) -> tuple[Pixels, Size
     return read_image(source, (spare * width, spare * height) if spare else None)
 
 
-def fit(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
-    """Stretch the image to the input size, or scale it and crop its centre."""
+def fit(pixels: Pixels, preprocessing: Preprocessing, original: Size | None = None) -> Pixels:
+    """Stretch the image to the input size, or scale it and crop its centre.
+
+    `original` is its size before a reduced decoding, which rounds up, and would shift the crop.
+    """
     width, height = preprocessing.size
     if preprocessing.crop is None:
         return resize(pixels, (width, height), preprocessing.resample)
-    rows, columns = pixels.shape[:2]
+    columns, rows = original or pixels.shape[1::-1]
     least_width, least_height = (math.floor(side / preprocessing.crop) for side in (width, height))
     if least_width * rows >= least_height * columns:
         scaled = least_width, max(least_height, least_width * rows // columns)
     else:
         scaled = max(least_width, least_height * columns // rows), least_height
     if max(scaled) > 16 * min(scaled):  # scaling all of a sliver would take gigabytes
-        keep = 8 * min(rows, columns)
-        top, left = max(0, rows - keep) // 2, max(0, columns - keep) // 2
+        keep = 8 * min(pixels.shape[:2])
+        top, left = (max(0, side - keep) // 2 for side in pixels.shape[:2])
         if top or left:
             return fit(pixels[top : top + keep, left : left + keep], preprocessing)
     left, top = round((scaled[0] - width) / 2), round((scaled[1] - height) / 2)
     if preprocessing.resample == "bicubic":  # Pillow can compute the centre alone
         x, y = columns / scaled[0], rows / scaled[1]
         box = left * x, top * y, min(columns, (left + width) * x), min(rows, (top + height) * y)
-        return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC, box))
+        reduction = round(columns / pixels.shape[1])
+        x1, y1, x2, y2 = (edge / reduction for edge in box)
+        return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC, (x1, y1, x2, y2)))
     return resize(pixels, scaled, preprocessing.resample)[top : top + height, left : left + width]
 
 
