@@ -143,11 +143,11 @@ class OpenVINO:
         compiled = self._compile(streams) if stored is None else _core().import_model(stored, "CPU", _settings(streams))
         with _FIRST_USE:  # OpenVINO's binding deadlocks if two threads ask for a process's first array at once
             compiled.create_infer_request().get_input_tensor().data.fill(0)
-        local = threading.local()
+        local, kept = threading.local(), (compiled, stored)  # the weights must last as long as the runner
 
         def run(images: Pixels, _: Wanted | None) -> Sequence[Floats]:
             if not hasattr(local, "request"):
-                local.request = compiled.create_infer_request()
+                local.request = kept[0].create_infer_request()
                 local.input = local.request.get_input_tensor().data
             local.input[:] = images
             local.request.infer()
