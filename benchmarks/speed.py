@@ -21,15 +21,12 @@ import torch
 import foveal
 from foveal.cli.show import timings
 from foveal.data.sources import expand
+from foveal.deployment.bench import contender as ours
 from foveal.deployment.timing import Contender, compare
 from foveal.models.store import save_model, untrained
 
 os.environ |= {"PYTHONPATH": str(Path(__file__).parent), "YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false"}
 app = cyclopts.App(help=__doc__)
-
-
-def ours(name, model, **options):
-    return Contender(name, "foveal.deployment.bench:work", {"model": str(model), **options})
 
 
 def peer(title, function, **arguments):

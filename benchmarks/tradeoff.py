@@ -9,7 +9,8 @@ import cyclopts
 
 import foveal
 from foveal import plots
-from foveal.deployment.timing import Contender, compare
+from foveal.deployment.bench import contender
+from foveal.deployment.timing import compare
 
 SIZES = (192, 256, 320)
 
@@ -21,9 +22,7 @@ def main(voc: Path, work: Path, picture: Path):
         if not path.exists():
             print(foveal.export("foveal-s", out=path, size=size, int8=voc))
     photos = [sample.file for sample in foveal.read_dataset(voc).splits["val"][:16]]
-    contenders = [
-        Contender(str(key), "foveal.deployment.bench:work", {"model": m, "size": key[1]}) for key, m in models.items()
-    ]
+    contenders = [contender(str(key), model, size=key[1]) for key, model in models.items()]
     points = {}
     for (key, model), row in zip(models.items(), compare(contenders, photos, rounds=3), strict=True):
         points[key] = row["ms"], foveal.evaluate(model, voc, size=key[1]).metrics["voc07"]

@@ -1,6 +1,7 @@
 """`foveal bench`: a model's speed on this machine, from image file to result."""
 
 import importlib.util
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -37,10 +38,12 @@ def bench(
         backends = _backends(path) if backend == "auto" else [backend]
         load(path, backend=backends[0], size=size)(list(photos))  # so that a bad input fails here, with its own message
         say(f"Timing {', '.join(backends)} in turn.")
-        arguments = {"model": str(path), "size": size}
-        return compare(
-            [Contender(name, f"{__name__}:work", arguments | {"backend": name}) for name in backends], photos
-        )
+        return compare([contender(name, path, size=size, backend=name) for name in backends], photos)
+
+
+def contender(name: str, model: StrPath, **options: Any) -> Contender:
+    """One of foveal's models, to be timed. The options are `load`'s."""
+    return Contender(name, f"{__name__}:work", {"model": os.fspath(model), **options})
 
 
 def work(model: str, **options: Any) -> Work:
