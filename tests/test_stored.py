@@ -1,4 +1,4 @@
-"""Files of format version 1, which every later release must open. Never regenerate them."""
+"""Files that release 0.1.1 wrote, in format version 1. Every later release must open them. Never regenerate them."""
 
 import json
 import shutil
@@ -11,22 +11,41 @@ from support import PHOTO
 import foveal
 from foveal.models.locate import read_card
 
-STORED = Path(__file__).parent / "stored/1"
+CLASSIFIER = Path(__file__).parent / "stored/1"
+DETECTOR = CLASSIFIER / "detector"
 
 
-def test_a_stored_model_gives_the_same_answer():
-    found, wanted = foveal.load(STORED / "model.safetensors")(PHOTO), json.loads((STORED / "answer.json").read_text())
+def test_a_stored_classifier_gives_the_same_answer():
+    found = foveal.load(CLASSIFIER / "model.safetensors")(PHOTO)
+    wanted = json.loads((CLASSIFIER / "answer.json").read_text())
     assert dict(zip(found.labels, found.scores, strict=True)) == pytest.approx(wanted, abs=5e-3)
 
 
-def test_a_stored_run_resumes(classes_data, tmp_path, capsys):
-    trained = foveal.train(classes_data, out=shutil.copytree(STORED, tmp_path / "run"), resume=True)
+@pytest.mark.parametrize(("file", "backend"), [("model.safetensors", "torch"), ("export.onnx", "openvino")])
+def test_a_stored_detector_gives_the_same_answer(file, backend):
+    found = foveal.load(DETECTOR / file, backend=backend)(DETECTOR / "scene.png").to_dict()["detections"]
+    wanted = json.loads((DETECTOR / "answer.json").read_text())["detections"]
+    assert [row["label"] for row in found] == [row["label"] for row in wanted]
+    for ours, theirs in zip(found, wanted, strict=True):
+        assert ours["score"] == pytest.approx(theirs["score"], abs=5e-3)
+        assert ours["box"] == pytest.approx(theirs["box"], abs=0.2)
+
+
+def test_a_stored_classifier_run_resumes(classes_data, tmp_path, capsys):
+    trained = foveal.train(classes_data, out=shutil.copytree(CLASSIFIER, tmp_path / "run"), resume=True)
     assert "resuming at step 20" in capsys.readouterr().err
     assert [row["epoch"] for row in trained.history] == list(range(1, 11)) and trained.best["top1"] > 0.9
 
 
+def test_a_stored_detector_run_resumes(boxes_data, tmp_path, capsys):
+    trained = foveal.train(boxes_data, out=shutil.copytree(DETECTOR, tmp_path / "run"), resume=True)
+    assert "resuming at step 140" in capsys.readouterr().err
+    assert [row["epoch"] for row in trained.history] == list(range(1, 21))
+    assert trained.history[-1]["ap"] > 0.7  # twenty steps from random weights reach 0.05
+
+
 def test_a_file_from_a_newer_release_says_so(tmp_path):
-    card = json.loads(read_card(STORED / "model.safetensors").to_json()) | {"format_version": 2, "task": "segment"}
+    card = json.loads(read_card(CLASSIFIER / "model.safetensors").to_json()) | {"format_version": 2, "task": "segment"}
     safetensors.torch.save_file({}, tmp_path / "a.safetensors", {"foveal": json.dumps(card)})
     with pytest.raises(foveal.FovealError, match="a newer foveal wrote this"):
         foveal.load(tmp_path / "a.safetensors")
