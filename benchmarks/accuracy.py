@@ -17,7 +17,6 @@ import cyclopts
 from PIL import Image
 
 import foveal
-from foveal.data.images import read_image
 
 app = cyclopts.App(help=__doc__)
 
@@ -45,7 +44,7 @@ def few_shot(data: Path, *, minutes: float, images: int = 100, plain: bool = Fal
             seen[name := dataset.classes[sample.class_ids[0]]] += 1
             if seen[name] <= images:
                 (folder / name).mkdir(parents=True, exist_ok=True)
-                Image.fromarray(read_image(sample.source)[0]).save(folder / name / f"{seen[name]}.png")
+                Image.fromarray(foveal.read_image(sample.source)).save(folder / name / f"{seen[name]}.png")
         run = foveal.train(
             folder, out=Path(scratch, "run"), minutes=minutes, options={"select": False} if plain else None
         )

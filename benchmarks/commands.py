@@ -91,12 +91,13 @@ def scale(model: str, photos: Path, video: Path):
 @app.command(show=False)
 def repeat(clip: Path, out: Path):
     """In a process of its own, since this one's memory counts towards its children's peaks."""
-    from foveal.data import video
+    from foveal.data.video import VideoReader
+    from foveal.data.video_writer import VideoWriter
 
-    with video.writing(out, video.Video(clip).rate) as write:
+    with VideoWriter(out, VideoReader(clip).rate) as writer:
         for _ in range(10):
-            for frame in video.Video(clip):
-                write(frame)
+            for frame in VideoReader(clip):
+                writer.write(frame.pixels)
 
 
 def coco_like(folder, count):

@@ -23,7 +23,7 @@ from commands import FOVEAL, linked, measure
 from PIL import Image
 
 import foveal
-from foveal.runtime.catalogue import catalogue
+from foveal.inspection.catalogue import catalogue
 
 CALLS = {"eval": "evaluate", "import": "import_checkpoint"}
 BRIEF = {"epochs": 1, "size": 96}
@@ -113,7 +113,7 @@ def main(photos: Path, work: Path, *, only: str = "", command: bool = True):
         if cache and verb in ("predict", "eval", "bench"):  # compiles
             os.environ["FOVEAL_CACHE"] = str(cache)
             with contextlib.redirect_stderr(io.StringIO()):
-                foveal.load(arguments[0]).engine.runner(many=False)
+                foveal.load(arguments[0]).pipeline.engine.runner(throughput=False)
         elif cache and verb == "models":
             timed(by_python, verb, arguments, options, cache)
         seconds = [timed(each, verb, arguments, options, cache) for each in [by_command] * command + [by_python]]

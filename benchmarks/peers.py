@@ -79,9 +79,9 @@ def plain_detector(model):
 
 def unfused(model, graph=None, runtime=None):
     """That network in eager PyTorch, or its plain export."""
-    from foveal.models.locate import read_card
+    from foveal.weights.model_file import read_model_file
 
-    card = read_card(Path(model))
+    card = read_model_file(Path(model)).card
     if graph:
         run = _runner(graph, runtime)
     else:
@@ -97,9 +97,38 @@ def face(graph):
     return _detect(_runner(graph, "onnxruntime"), (320, 240), 127, 128, 0.6, 0.3)
 
 
-def yolo(model):
+def yolov5(graph, conf=0.25, iou=0.45):
+    """YOLOv5's ONNX export in OpenVINO, in f32, on letterboxed images. Gives boxes, scores and class ids."""
+    import cv2
+    import openvino
+
+    run, side = _runner(graph, "openvino"), openvino.Core().read_model(graph).input().shape[-1]
+
+    def one(photo):
+        image = cv2.imread(photo, cv2.IMREAD_COLOR_RGB)
+        scale = side / max(image.shape)
+        resized = cv2.resize(image, None, fx=scale, fy=scale)
+        top, left = ((side - length) // 2 for length in resized.shape[:2])
+        canvas = np.full((side, side, 3), 114, np.uint8)
+        canvas[top : top + resized.shape[0], left : left + resized.shape[1]] = resized
+        rows = run(cv2.dnn.blobFromImage(canvas, 1 / 255))[0][0]
+        rows = rows[rows[:, 4] > conf]
+        places, class_ids = np.nonzero(rows[:, 5:] * rows[:, 4:5] > conf)
+        scores, centres, sizes = rows[places, 4] * rows[places, 5 + class_ids], rows[places, :2], rows[places, 2:4]
+        corners, sizes = (centres - sizes / 2 - (left, top)) / scale, sizes / scale
+        kept = cv2.dnn.NMSBoxesBatched(np.hstack([corners, sizes]), scores, class_ids.astype(np.int32), conf, iou)
+        kept = np.array(kept[:300], int)
+        return np.hstack([corners, corners + sizes])[kept], scores[kept], class_ids[kept]
+
+    return lambda photos: [*map(one, photos)]
+
+
+def yolo(model, half=False):
     """Runs in Ultralytics' own environment."""
     from ultralytics import YOLO
 
     loaded, batched = YOLO(model, task="detect"), model.endswith(".pt")
-    return lambda photos: [loaded(each, imgsz=320, verbose=False) for each in ([photos] if batched else photos)]
+    options = {"half": True, "batch": 64} if half else {}
+    return lambda photos: [
+        loaded(each, imgsz=320, verbose=False, **options) for each in ([photos] if batched else photos)
+    ]

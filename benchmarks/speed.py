@@ -20,10 +20,10 @@ import torch
 
 import foveal
 from foveal.cli.show import timings
-from foveal.data.sources import expand
+from foveal.data.sources import image_paths
 from foveal.deployment.bench import contender as ours
 from foveal.deployment.timing import Contender, compare
-from foveal.models.store import save_model, untrained
+from foveal.weights.networks import random_network, save_network
 
 os.environ |= {"PYTHONPATH": str(Path(__file__).parent), "YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false"}
 app = cyclopts.App(help=__doc__)
@@ -34,7 +34,7 @@ def peer(title, function, **arguments):
 
 
 def report(contenders, photos, count=8):
-    files = [item.source for item in expand([photos])][:count]
+    files = image_paths([photos])[:count]
     print(*timings({"timings": compare(contenders, files, rounds=3)}), sep="\n")
 
 
@@ -57,7 +57,7 @@ def in_int8(model, photos, work):
 
 def random_detector(name, work):
     """Weights with which a detector finds a few objects, as a trained one does."""
-    network, card = untrained(name)
+    network, card = random_network(name)
     with torch.no_grad():
         for layer in network.modules():
             layer.momentum = 1
@@ -66,7 +66,7 @@ def random_detector(name, work):
         margin = (logits[..., 1:].amax(-1) - logits[..., 0]).quantile(0.999)
         for head in network.heads:
             head.logits.bias[:: logits.shape[-1]] += margin
-    return once(work / f"{name}.safetensors", lambda path: save_model(network, card, path))
+    return once(work / f"{name}.safetensors", lambda path: save_network(network, card, path))
 
 
 @app.command
@@ -82,8 +82,8 @@ def sknet(photos: Path, work: Path):
     graph = plain_export(network, (224, 224), work / "timm.onnx")
 
     def plain_nncf(path):
-        batches = nncf.Dataset([read(item.source)[None].numpy() for item in expand([photos])[:32]])
-        openvino.save_model(nncf.quantize(openvino.convert_model(graph), batches), path, compress_to_fp16=False)
+        batches = nncf.Dataset([read(photo)[None].numpy() for photo in image_paths([photos])[:32]])
+        openvino.save_network(nncf.quantize(openvino.convert_model(graph), batches), path, compress_to_fp16=False)
 
     resnext = plain_export(timm.create_model(floor, zero_init_last=False).eval(), (224, 224), work / "resnext.onnx")
     contenders = [
@@ -137,13 +137,13 @@ for options in [dict(format="onnx", simplify=False), dict(format="openvino"), in
         work / "yolo26n_int8_openvino_model",
         lambda _: subprocess.run([yolo_python, "-c", script], cwd=work, check=True),
     )
-    int8 = once(work / "foveal-s-256-int8.xml", lambda path: print(foveal.export("foveal-s", out=path, int8=voc)))
-    nano = once(work / "foveal-n.safetensors", lambda path: save_model(*untrained("foveal-n"), path))
-    contenders = [ours("foveal-s", "foveal-s"), ours("foveal-s INT8", int8), ours("foveal-n", nano)]
+    int8 = once(work / "foveal-s-int8.xml", lambda path: print(foveal.export("foveal-s", out=path, int8=voc)))
+    contenders = [*(ours(name, name) for name in ("foveal-n", "foveal-s", "foveal-l")), ours("foveal-s INT8", int8)]
     contenders.append(peer("RFBNet300, eager", "unfused", model=random_detector("rfbnet300-vgg", work)))
     for name in ("yolo26n.pt", "yolo26n.onnx", "yolo26n_openvino_model", "yolo26n_int8_openvino_model"):
         contenders.append(peer(name, "yolo", model=work / name)._replace(python=str(yolo_python)))
     report(contenders, photos, 16)
 
 
-app()
+if __name__ == "__main__":
+    app()

@@ -1,26 +1,30 @@
 """A training step of SKNet-50 on 16 images: foveal's, and timm's network in an eager SGD loop."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 
 BATCH = 16
+SETTINGS = ExitStack()
+"""What `foveal.train` would hold for the length of a run."""
 
 
 def ours():
-    from foveal.models.store import untrained
-    from foveal.training.batches import Batch, Target
-    from foveal.training.learner import Learner
-    from foveal.training.recipes import recipe_for
-    from foveal.training.speed import keep_freed_memory
+    from foveal.training.allocator import keeping_freed_memory
+    from foveal.training.config import TrainConfig
+    from foveal.training.data_loader import Batch
+    from foveal.training.trainer import Trainer
+    from foveal.weights.networks import random_network
 
-    keep_freed_memory()
-    network, card = untrained("sknet50")
-    learner = Learner(network, card, recipe_for(card, "paper"), rate=1e-3, finetune=False)
-    target = Target(torch.tensor([0]), torch.zeros(0, 4), torch.zeros(0, 4))
-    batch = Batch(torch.randint(256, (BATCH, 224, 224, 3), dtype=torch.uint8), [target] * BATCH, [])
-    return lambda _: learner.step(batch, 0, 0)
+    SETTINGS.enter_context(keeping_freed_memory())
+    network, card = random_network("sknet50")
+    unused = {"epochs": 1, "minutes": None, "seed": 0, "data_digest": ""}
+    config = TrainConfig(card=card, recipe="paper", batch_size=BATCH, lr=1e-3, finetune=False, **unused)
+    trainer = Trainer(network, config, torch.device("cpu"))
+    batch = Batch(torch.randint(256, (BATCH, 224, 224, 3), dtype=torch.uint8), torch.zeros(BATCH, dtype=torch.long), [])
+    return lambda _: trainer.train_step(batch, 0, 0)
 
 
 def theirs():

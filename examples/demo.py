@@ -12,4 +12,3 @@ for prediction in foveal.predict("foveal-s", photos, save=drawn):
     found = prediction.result
     objects = [f"{label} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
     print(Path(prediction.source).name, *objects, sep="  ")
-print(f"The drawn results are in {drawn}.")

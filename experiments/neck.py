@@ -1,4 +1,4 @@
-"""Five blocks in the neck of foveal-s, each from the same ImageNet backbone."""
+"""Five blocks in a narrow top-down neck, each on foveal-s's ImageNet backbone."""
 
 from pathlib import Path
 
@@ -10,10 +10,11 @@ from foveal.deployment.bench import contender
 from foveal.deployment.timing import compare
 
 BLOCKS = ("none", "inception", "aspp-s", "rfb-figure", "selective")
+NECK = {"widths": [48, 96, 144], "bottom_up": False}
 
 
 def main(data: Path, work: Path, *, epochs: int = 5):
-    arms = train_arms(data, work, {block: {"block": block} for block in BLOCKS}, model="foveal-s", epochs=epochs)
+    arms = train_arms(data, work, {block: NECK | {"block": block} for block in BLOCKS}, model="foveal-s", epochs=epochs)
     photos = [sample.file for sample in foveal.read_dataset(data).splits["val"][:16]]
     contenders = [contender(name, runs[0]) for name, runs in arms.items()]
     for (name, runs), timing in zip(arms.items(), compare(contenders, photos, rounds=15), strict=True):

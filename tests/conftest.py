@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
+import filelock
 import pytest
 import torch
 from hypothesis import settings
@@ -15,9 +16,16 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """A folder that all of pytest-xdist's workers see, so that they train and compile each model once."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    os.environ["FOVEAL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def _own_cache(shared_folder):
+    os.environ["FOVEAL_CACHE"] = str(shared_folder / "cache")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -64,14 +72,19 @@ def classes_data(tmp_path_factory):
     return shapes(tmp_path_factory.mktemp("classes"), "classify", train=64, val=24)
 
 
-@pytest.fixture(scope="session")
-def detector_run(boxes_data, tmp_path_factory):
-    return foveal.train(boxes_data, out=tmp_path_factory.mktemp("detector"), epochs=30, **tiny_detector)
+def train_once(data, out, **options):
+    with filelock.FileLock(out.with_suffix(".lock")):
+        return foveal.train(data, out=out, resume=True, **options)
 
 
 @pytest.fixture(scope="session")
-def classifier_run(classes_data, tmp_path_factory):
-    return foveal.train(classes_data, out=tmp_path_factory.mktemp("classifier"), epochs=25, **tiny_classifier)
+def detector_run(boxes_data, shared_folder):
+    return train_once(boxes_data, shared_folder / "detector", epochs=30, **tiny_detector)
+
+
+@pytest.fixture(scope="session")
+def classifier_run(classes_data, shared_folder):
+    return train_once(classes_data, shared_folder / "classifier", epochs=25, **tiny_classifier)
 
 
 @pytest.fixture(scope="session")

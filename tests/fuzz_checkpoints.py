@@ -15,7 +15,7 @@ from pathlib import Path
 from old_files import Storage, old_file, tensor
 
 from foveal import FovealError
-from foveal.models.state_dicts import read_state_dict
+from foveal.weights.importers.state_dicts import read_state_dict
 
 ORDERED_DICT = b"ccollections\nOrderedDict\n"
 COLLIDING_KEYS = b"".join(b"\x8a\x10" + (number * (2**61 - 1)).to_bytes(16, "little") + b"N" for number in range(10**5))

@@ -5,11 +5,16 @@ import os
 import subprocess
 import sys
 import zlib
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
+
+from foveal.data.video_writer import VideoWriter
+from foveal.weights.model_file import read_model_file
+from foveal.weights.networks import load_network
 
 ORACLES = Path(__file__).parent / "oracles"
 PHOTO = ORACLES / "photo.png"
@@ -19,7 +24,7 @@ ASTRONAUT = ROOT / "examples/photos/astronaut.jpg"
 tiny_detector = {
     "model": "foveal-n",
     "backbone": "test_resnet",
-    "options": {"widths": [16, 16, 16]},
+    "options": {"widths": [16, 16, 16], "bottom_up": False},
     "pretrained": False,
     "size": 96,
 }
@@ -58,6 +63,12 @@ def shapes(folder, task, **counts):
             if task == "detect":
                 path.with_suffix(".xml").write_text(voc(*(element(*each) for each in objects), size=image.size))
     return folder
+
+
+def write_clip(path, frames=5):
+    with VideoWriter(path, Fraction(10)) as writer:
+        for seed in range(frames):
+            writer.write(np.asarray(scene(np.random.default_rng(seed), 2)[0]))
 
 
 def element(name, box, inside="", tag="object"):
@@ -102,6 +113,15 @@ def scramble_norms(network):
             for tensor in (layer.bias, layer.running_mean):
                 tensor.uniform_(-0.2, 0.2)
     return network.eval()
+
+
+def read_card(path):
+    return read_model_file(Path(path)).card
+
+
+def open_model(path):
+    file = read_model_file(Path(path))
+    return load_network(file), file.card
 
 
 def python(*arguments, check=True, **variables):

@@ -76,4 +76,4 @@ def test_rfb_scales_its_projection():
 
 def test_blocks_import_only_pytorch():
     code = "import sys, torch; before = set(sys.modules); import foveal.nn; print(*set(sys.modules) - before)"
-    assert {name.partition(".")[0] for name in python("-c", code).stdout.split()} == {"foveal"}
+    assert {name.partition(".")[0] for name in python("-c", code).stdout.split()} == {"foveal", "lazy_loader"}

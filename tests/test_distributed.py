@@ -21,10 +21,11 @@ def test_two_processes_take_the_gradient_of_the_joined_batch(detector, boxes_dat
     arguments = Path(__file__).with_name("two_processes.py"), detector, boxes_data, tmp_path
     python(*arguments, CUDA_VISIBLE_DEVICES="")
     torchrun(*arguments)
-    for rank in (0, 1):
-        torch.testing.assert_close(
-            torch.load(tmp_path / f"{rank}-of-2.pt"), torch.load(tmp_path / "0-of-1.pt"), atol=1e-5, rtol=1e-3
-        )
+    alone, *shares = (torch.load(tmp_path / f"{name}.pt") for name in ("0-of-1", "0-of-2", "1-of-2"))
+    assert [each["images"] for each in (alone, *shares)] == [5, 3, 2]
+    assert all(gradient.any() for name, gradient in alone["gradients"].items() if "heads.0" in name)
+    for share in shares:
+        torch.testing.assert_close(share["gradients"], alone["gradients"], atol=1e-5, rtol=1e-3)
 
 
 def test_evaluation_and_prediction_count_each_image_once(detector, boxes_data, tmp_path):
@@ -37,11 +38,15 @@ def test_evaluation_and_prediction_count_each_image_once(detector, boxes_data, t
     assert sorted(json.loads(line)["source"] for line in lines) == sorted(map(str, tmp_path.glob("*.jpg")))
 
 
-def test_two_processes_train(detector, boxes_data, tmp_path):
-    facts = json.loads(
-        torchrun("-m", "foveal", "train", boxes_data, "--model", detector, "--out", tmp_path, "--epochs", 3, "--json")
-    )
-    assert facts["epochs"] == 3 and facts["best"]["ap50"] > 0.7
+def test_two_processes_learn_what_the_model_did_not_know(classifier, classes_data, tmp_path):
+    """The classes have new names, so the class head starts afresh."""
+    for split in ("train", "val"):
+        (tmp_path / "data" / split).mkdir(parents=True)
+        for name, other in [("box", "square"), ("round", "disc")]:
+            (tmp_path / "data" / split / name).symlink_to(classes_data / split / other)
+    arguments = "train", tmp_path / "data", "--model", classifier, "--out", tmp_path / "run", "--epochs", 5, "--json"
+    facts = json.loads(torchrun("-m", "foveal", *arguments))
+    assert facts["epochs"] == 5 and facts["best"]["top1"] > 0.9 and facts["best"]["images"] == 24
 
 
 def test_a_lost_process_is_one_line_for_the_survivor(classifier, classes_data, tmp_path):

@@ -5,11 +5,11 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.torch
-from support import python, scene
+from support import python, read_card, scene
 
 import foveal
 from foveal.deployment import int8, quantisers
-from foveal.models.locate import read_card
+from foveal.deployment.accuracy import AccuracyMetric
 
 SCENES = [np.asarray(scene(np.random.default_rng(seed), 2)[0]) for seed in range(2)]
 
@@ -89,8 +89,8 @@ def test_int8_without_labels_measures_agreement(classifier, classes_data, tmp_pa
     assert foveal.evaluate(tmp_path / "int8.xml", classes_data).metrics["top1"] > 0.9
 
 
-def test_a_sensitive_layer_is_found_and_kept_in_float(detector, boxes_data, tmp_path, monkeypatch):
-    place, spoilt = quantisers.place, []
+def test_a_sensitive_layer_is_found_and_kept_in_float(classifier, classes_data, tmp_path, monkeypatch):
+    place, spoilt = quantisers.insert_quantisers, []
 
     def with_a_coarse_quantiser(*arguments):
         graph = place(*arguments)
@@ -104,13 +104,13 @@ def test_a_sensitive_layer_is_found_and_kept_in_float(detector, boxes_data, tmp_
         scale.CopyFrom(onnx.numpy_helper.from_array(np.asarray(onnx.numpy_helper.to_array(scale) * 1000), name))
         return graph
 
-    monkeypatch.setattr(quantisers, "place", with_a_coarse_quantiser)
-    exported = foveal.export(detector, out=tmp_path / "a.onnx", int8=boxes_data, max_drop=0.05)
+    monkeypatch.setattr(quantisers, "insert_quantisers", with_a_coarse_quantiser)
+    exported = foveal.export(classifier, out=tmp_path / "a.onnx", int8=classes_data, max_drop=0.05)
     assert exported.int8.in_float == 1 and spoilt[0] not in quantisers.quantised_tensors(onnx.load(exported))
 
 
 def test_int8_that_loses_too_much_writes_nothing(classifier, classes_data, tmp_path, monkeypatch, command):
-    monkeypatch.setattr(int8, "yardstick", lambda *_: ("top-1", 10, 1.0, lambda _: 0.5))
+    monkeypatch.setattr(int8, "accuracy_metric", lambda *_: AccuracyMetric("top-1", 10, 1.0, lambda _: 0.5))
     done = command("export", classifier, "--out", tmp_path / "a.onnx", "--int8", classes_data)
     assert done.status == 1 and "--max-drop" in done.err and not os.listdir(tmp_path)
 

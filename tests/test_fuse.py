@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import scramble_norms
 
 import foveal
-from foveal.models.winograd import use_winograd
+from foveal.compile.winograd import use_winograd
 from foveal.nn import DESIGNS, RFB, SKConv
 from foveal.nn.selection import Gate
 

@@ -7,10 +7,11 @@ from PIL import Image
 from support import element, voc
 
 import foveal
-from foveal.data import video
-from foveal.data.images import drawn_image, measure, read_image
+from foveal.data.images import decode_image, read_header, read_image, synthetic_image
+from foveal.data.video import VideoReader
+from foveal.data.video_writer import VideoWriter
 
-PLAIN = np.asarray(Image.fromarray(drawn_image((6, 4), 0)).resize((96, 64), Image.Resampling.BILINEAR))
+PLAIN = np.asarray(Image.fromarray(synthetic_image((6, 4), 0)).resize((96, 64), Image.Resampling.BILINEAR))
 GREY = np.asarray(Image.fromarray(PLAIN).convert("L"))
 STORED = {
     2: np.fliplr,
@@ -24,8 +25,8 @@ STORED = {
 def assert_reads_as(path, wanted):
     with Image.open(path) as image:
         for source in (path, str(path), image):
-            pixels, size = read_image(source)
-            assert size == measure(path)[0] == (96, 64)
+            pixels, size = decode_image(source)
+            assert size == read_header(path)[0] == (96, 64)
             assert abs(pixels.astype(int) - wanted).mean() < 3
 
 
@@ -77,11 +78,11 @@ def test_other_things_are_not_images(source):
 @pytest.mark.parametrize("with_av", [True, False])
 def test_video_keeps_rate_and_count_at_an_odd_size(with_av, tmp_path, monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda _: with_av)
-    with video.writing(tmp_path / "a.mp4", Fraction(30000, 1001)) as write:
+    with VideoWriter(tmp_path / "a.mp4", Fraction(30000, 1001)) as writer:
         for _ in range(13):
-            write(PLAIN[:63, :95])
-    clip = video.Video(tmp_path / "a.mp4")
-    frames = list(clip)
+            writer.write(PLAIN[:63, :95])
+    clip = VideoReader(tmp_path / "a.mp4")
+    frames = [frame.pixels for frame in clip]
     assert (float(clip.rate), len(frames)) == (pytest.approx(29.97, abs=1e-3), 13)
     assert abs(frames[5][:63, :95].astype(int) - PLAIN[:63, :95]).mean() < 5
 
@@ -92,5 +93,5 @@ def test_video_is_turned_upright(tmp_path):
         stream.set_display_rotation(-90)
         container.mux(stream.encode(av.VideoFrame.from_ndarray(np.rot90(PLAIN).copy(), "rgb24")))
         container.mux(stream.encode(None))
-    (frame,) = video.Video(tmp_path / "phone.mp4")
-    assert abs(frame.astype(int) - PLAIN).mean() < 5
+    (frame,) = VideoReader(tmp_path / "phone.mp4")
+    assert abs(frame.pixels.astype(int) - PLAIN).mean() < 5

@@ -6,14 +6,13 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from support import ORACLES, PHOTO, authors_checkpoint, scramble_norms
+from support import ORACLES, PHOTO, authors_checkpoint, open_model, scramble_norms
 
 import foveal
+from foveal.compile.end_to_end import Normalise
 from foveal.data.images import read_image
-from foveal.models.graph import Normalise
-from foveal.models.layouts import from_timm
-from foveal.models.store import open_model
-from foveal.runtime.preprocess import fit
+from foveal.runtime.preprocess import preprocess
+from foveal.weights.importers.layouts import from_timm
 
 
 @pytest.mark.parametrize("name", ["rfbnet300-vgg", "rfbnet512-vgg", "rfbnet512e-vgg", "rfbnet300-mobilenet"])
@@ -28,13 +27,14 @@ def test_rfb_nets_match_their_authors_code(name, tmp_path, command):
     network, card = open_model(model)
     assert card.classes[0] == {20: "aeroplane", 80: "person"}[expected["classes"]]
     with torch.no_grad():
-        raw = network(Normalise(card)(torch.from_numpy(fit(read_image(PHOTO)[0], card.preprocessing)[None])))
+        raw = network(Normalise(card)(torch.from_numpy(preprocess(read_image(PHOTO), card.preprocessing)[None])))
     assert len(raw.priors) == expected["priors"]
     for row in expected["rows"]:
         found = torch.cat([raw.priors[row["index"]], raw.offsets[0, row["index"]], raw.logits[0, row["index"], :4]])
         np.testing.assert_allclose(found, row["prior"] + row["offsets"] + row["first_logits"], atol=1e-3)
 
-    found = command("predict", model, PHOTO, "--conf", 0.01, "--json").rows[0]["detections"]
+    backend = "torch" if "512" in name else "openvino"  # compiling the larger two takes a minute
+    found = command("predict", model, PHOTO, "--conf", 0.01, "--backend", backend, "--json").rows[0]["detections"]
     for ours, theirs in zip(found[:10], expected["top_detections"], strict=True):
         assert ours["class_id"] == theirs["class_id"]
         assert ours["score"] == pytest.approx(theirs["score"], abs=1e-3)

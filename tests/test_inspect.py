@@ -5,16 +5,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import element, lay_out, voc
+from support import element, lay_out, open_model, voc
 from torch import nn
 from torch.nn import functional
 
 import foveal
-from foveal.inspection.effective import Heat, effective_fields
+from foveal.inspection.effective import Heatmap, effective_fields
 from foveal.inspection.enlargement import enlargement
 from foveal.inspection.fields import trace
 from foveal.inspection.sizes import object_sizes
 from foveal.nn import DESIGNS, RFB, SKConv
+from foveal.weights.networks import save_network
 
 
 class Apply(nn.Module):
@@ -89,7 +90,7 @@ def test_blocks_fields_are_the_gradients_support(variant):
 
 def test_the_radius_of_an_even_disc():
     disc = np.hypot(*(np.indices((101, 101)) - 50)) <= 40
-    assert Heat(disc / disc.sum(), (50, 50)).radius() == pytest.approx(40 / 2**0.5, abs=0.5)
+    assert Heatmap(disc / disc.sum(), (50, 50)).radius() == pytest.approx(40 / 2**0.5, abs=0.5)
 
 
 def test_enlargement_sees_a_gate_that_follows_the_objects_size():
@@ -111,7 +112,7 @@ def test_enlargement_sees_a_gate_that_follows_the_objects_size():
 
 
 @pytest.mark.parametrize(
-    ("side", "size", "advice"), [(4, (160, 80), "--size 480x256"), (4, (64, 32), "--tile 64"), (20, (160, 80), "suits")]
+    ("side", "size", "advice"), [(4, (160, 80), "size='480x256'"), (4, (64, 32), "tile=64"), (20, (160, 80), "suits")]
 )
 def test_suggestions(side, size, advice, tmp_path):
     dataset = foveal.read_dataset(lay_out(tmp_path, {"a.jpg": None, "a.xml": voc(element("ant", [0, 0, side, side]))}))
@@ -119,10 +120,10 @@ def test_suggestions(side, size, advice, tmp_path):
 
 
 def test_the_page_is_self_contained_and_names_stay_text(boxes_data, detector, tmp_path, command):
-    network, card = foveal.models.store.open_model(detector)
+    network, card = open_model(detector)
     hostile = '"><script>$\\frac$'
     card = foveal.card.msgspec.structs.replace(card, classes=(hostile, "square"))
-    foveal.models.store.save_model(network, card, tmp_path / "m.safetensors")
+    save_network(network, card, tmp_path / "m.safetensors")
     done = command(
         "inspect", tmp_path / "m.safetensors", boxes_data, "--label", hostile, "--out", tmp_path / "a.html", "--json"
     )

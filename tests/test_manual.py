@@ -2,26 +2,19 @@
 
 import re
 import shlex
-from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
 import timm
 import torch
 from PIL import Image
-from support import PHOTO, ROOT, authors_checkpoint, python, scene, shapes
+from support import PHOTO, ROOT, authors_checkpoint, python, shapes, write_clip
 
-from foveal.data import video
+import foveal
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def write_clip(path):
-    with video.writing(path, Fraction(10)) as write:
-        for seed in range(5):
-            write(np.asarray(scene(np.random.default_rng(seed), 2)[0]))
 
 
 def samples(page, language):
@@ -37,7 +30,7 @@ def test_python_samples_run(page, boxes_data, tmp_path, monkeypatch, capsys):
         if "import onnxruntime" in sample:
             pytest.importorskip("onnxruntime")
         exec(sample, {})
-    assert capsys.readouterr().out
+        assert bool(capsys.readouterr().out) == ("print(" in sample)
 
 
 def commands(page):
@@ -49,7 +42,6 @@ def test_commands_run(page, request, tmp_path, monkeypatch, command):
     """As written, but in one process, and with training cut to one small epoch that downloads nothing."""
     monkeypatch.chdir(tmp_path)
     shapes(Path("my-photos"), "detect", train=8, val=4, test=2)
-    Path("VOC2007").symlink_to("my-photos")
     Image.open(PHOTO).convert("RGB").save("photo.jpg")
     write_clip(Path("clip.mp4"))
     if page.name == "export.md":
@@ -60,23 +52,51 @@ def test_commands_run(page, request, tmp_path, monkeypatch, command):
     for line in dict.fromkeys(commands(page)):
         if line.startswith("train"):
             line = re.sub(r"--(minutes|epochs|size) \d+", "", line) + " --epochs 1 --size 96"
-        done = command(*shlex.split(line), *["--no-pretrained"] * ("--backbone" in line))
+        words = shlex.split(line)
+        done = command(*words)
         assert (done.status, bool(done.out)) == (0, True), done.err
+        for option, value in pairwise(words):
+            assert option not in ("--out", "--save") or Path(value).exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()))
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_files_that_the_manual_names_exist(page):
+    files = {
+        path.as_posix()
+        for folder in ("src", "benchmarks", "experiments", "pretrain", "tests")
+        for path in (ROOT / folder).rglob("*.py")
+    }
+    for name in re.findall(r"`(?:python )?([\w/]+\.py)\b", page.read_text()):
+        assert any(file.endswith(f"/{name}") for file in files), name
 
 
 def test_the_demo(tmp_path):
-    assert "person" in python(ROOT / "examples/demo.py", tmp_path).stdout
-    assert len(list((tmp_path / "drawn").iterdir())) == 3
+    lines = python(ROOT / "examples/demo.py", tmp_path).stdout.splitlines()
+    assert [line.split()[:2] for line in lines] == [
+        ["astronaut.jpg", "person"],
+        ["cameraman.jpg", "person"],
+        ["cat.jpg", "cat"],
+    ]
+    for photo in (ROOT / "examples/photos").glob("*.jpg"):
+        difference = abs(foveal.read_image(tmp_path / "drawn" / photo.name).astype(int) - foveal.read_image(photo))
+        assert 0.002 < (difference > 60).mean() < 0.2  # drawn on, and not painted over
 
 
-def test_photos_to_int8(boxes_data, tmp_path):
+def test_photos_to_int8(boxes_data, detector, tmp_path):
     write_clip(tmp_path / "clip.mp4")
-    printed = python(ROOT / "examples/photos_to_int8.py", boxes_data, tmp_path / "clip.mp4", tmp_path / "out", 8).stdout
+    printed = python(
+        ROOT / "examples/photos_to_int8.py", boxes_data, tmp_path / "clip.mp4", tmp_path / "out", 1, detector
+    ).stdout
     assert 8 <= int(re.search(r"(\d+) objects in 5 frames", printed)[1]) <= 12
 
 
@@ -85,8 +105,7 @@ def test_own_network(tmp_path):
     assert "Sigmoid" in {node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node}
 
 
-def test_old_checkpoint(boxes_data, tmp_path):
+def test_old_checkpoint(tmp_path):
     torch.save(authors_checkpoint("rfbnet300-mobilenet"), tmp_path / "old.pth")
-    assert (
-        "'square'" in python(ROOT / "examples/old_checkpoint.py", tmp_path / "old.pth", boxes_data, tmp_path, 1).stdout
-    )
+    data = shapes(tmp_path / "data", "detect", train=4, val=2)
+    assert "'square'" in python(ROOT / "examples/old_checkpoint.py", tmp_path / "old.pth", data, tmp_path, 1).stdout

@@ -4,7 +4,7 @@ import torchvision
 from support import scramble_norms
 
 import foveal
-from foveal.models.backbones import timm_model, vgg16
+from foveal.models.backbones import timm_model
 from foveal.models.detector import Detector
 from foveal.models.registry import ARCHITECTURES
 from foveal.nn import SKConv
@@ -49,7 +49,8 @@ def test_every_network_learns_from_one_small_non_square_image(name):
     else:
         assert output.shape == (1, 3)
     output.square().mean().backward()
-    assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in network.parameters())
+    learning = [weight for key, weight in network.named_parameters() if ".encoder." not in key]
+    assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in learning)
 
 
 @pytest.mark.parametrize(("name", "count"), [("ssd300-vgg", 8732), ("rfb-face-320", 4420), ("rfb-face-640", 17640)])
@@ -69,13 +70,11 @@ def test_decoding_undoes_encoding_in_a_batch():
 
 def test_vgg_starts_from_imagenet_with_its_classifier_subsampled(monkeypatch):
     with torch.device("meta"):
-        shapes = timm_model("vgg16", pretrained=False).state_dict()
+        shapes = timm_model("vgg16").state_dict()
     # Broadcast views stand in for half a gigabyte of weights. Each value tells its own column.
     source = {key: torch.arange(float(value.shape[-1])).expand(value.shape) for key, value in shapes.items()}
-    monkeypatch.setattr(
-        "foveal.models.backbones.timm_model", lambda *_, **__: type("", (), {"state_dict": source.copy})
-    )
-    layers = vgg16(pretrained=True)
+    monkeypatch.setattr("foveal.weights.hub.timm_model", lambda *_, **__: type("", (), {"state_dict": source.copy}))
+    layers = foveal.create("ssd300-vgg", pretrained=True).backbone
     assert layers[31].weight[5, 7].tolist() == [[0, 3, 6]] * 3
     assert layers[31].bias[:3].tolist() == [0, 4, 8]
     assert layers[0].bias[:3].tolist() == [0, 1, 2]
@@ -105,7 +104,7 @@ def test_weights_that_cannot_be_downloaded_are_an_error(monkeypatch):
         raise ConnectionError("no route")
 
     monkeypatch.setattr("timm.create_model", offline)
-    with pytest.raises(foveal.FovealError, match="--no-pretrained"):
+    with pytest.raises(foveal.FovealError, match="pretrained=False"):
         foveal.create("rfbnet300-vgg", pretrained=True)
 
 

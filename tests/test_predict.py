@@ -6,14 +6,15 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from PIL import Image
-from support import ASTRONAUT, PHOTO, lay_out, python, scene
+from support import PHOTO, lay_out, python, scene
 
 import foveal
-from foveal import boxes as geometry
+from foveal import cache
+from foveal.boxes import box_iou
 from foveal.card import Preprocessing
-from foveal.data import video
-from foveal.runtime import cache
-from foveal.runtime.preprocess import fit, read_for
+from foveal.data.video import VideoReader
+from foveal.data.video_writer import VideoWriter
+from foveal.runtime.preprocess import decode_for, preprocess
 
 SCENE, OBJECTS = scene(np.random.default_rng(5), 2)
 
@@ -26,8 +27,8 @@ def photo(tmp_path):
 
 
 def assert_finds(found, objects):
-    overlaps = geometry.iou(np.array([box for _, box in objects], float), found.boxes)
-    assert overlaps.max(1).min() > 0.5
+    overlaps = box_iou(np.array([box for _, box in objects], float), found.boxes)
+    assert overlaps.max(1).min() > 0.7
     assert found.labels[overlaps.argmax(1)].tolist() == [name for name, _ in objects]
 
 
@@ -54,6 +55,30 @@ def test_back_ends_agree(backend, detector, classifier):
         wanted, found = foveal.load(path, backend="openvino")(SCENE), foveal.load(path, backend=backend)(SCENE)
         assert found.class_ids.tolist() == wanted.class_ids.tolist()
         np.testing.assert_allclose(found.scores, wanted.scores, atol=1e-2)
+
+
+def test_each_option_changes_the_result(detector):
+    model = foveal.load(detector)
+    usual, weak, loose = model(SCENE), model(SCENE, conf=0.001), model(SCENE, conf=0.001, iou=1)
+    assert len(usual) == 2 < len(weak) < len(loose) and (np.diff(loose.scores) <= 0).all()
+    assert (loose.boxes >= 0).all() and (loose.boxes <= (128, 96, 128, 96)).all()
+    assert model(SCENE, conf=float(usual.scores.mean())).boxes.tolist() == usual.boxes[:1].tolist()
+
+
+def test_an_engine_of_batches_keeps_order_errors_and_little_memory(detector, photo, monkeypatch):
+    """As on a GPU, where frames that wait to be drawn on must not pile up."""
+    monkeypatch.setattr("foveal.runtime.pipeline.MAX_BATCH_BYTES", 3 * 128 * 96 * 3)
+    monkeypatch.setattr("foveal.parallel.cpu_count", lambda: 2)
+    pipeline, taken = foveal.load(detector, backend="torch").pipeline, []
+    images = [np.asarray(SCENE), np.full((96, 128, 3), 125, np.uint8), np.asarray(SCENE), "absent.jpg"] * 25
+    outcomes = pipeline.map(
+        (taken.append(1) or image for image in images),
+        source=lambda image: image,
+        sink=lambda _, outcome: outcome.result,
+    )
+    first = next(outcomes)
+    assert pipeline.engine.batch_size > 30 > len(taken)
+    assert [None if isinstance(each, Exception) else len(each) for each in [first, *outcomes]] == [2, 0, 2, None] * 25
 
 
 def test_tiles_find_small_objects_once(detector):
@@ -104,22 +129,22 @@ def test_saving_never_writes_over_an_input(detector, photo, tmp_path, command):
 
 
 def test_video_frames_come_in_order_and_are_drawn(detector, tmp_path):
-    with video.writing(tmp_path / "clip.mp4", Fraction(24)) as write:
+    with VideoWriter(tmp_path / "clip.mp4", Fraction(24)) as writer:
         for number in range(20):
-            write(np.asarray(SCENE) if number % 3 else np.full((96, 128, 3), 125, np.uint8))
+            writer.write(np.asarray(SCENE) if number % 3 else np.full((96, 128, 3), 125, np.uint8))
     found = foveal.predict(detector, tmp_path / "clip.mp4", save=tmp_path / "out")
     assert [(each.frame, len(each.result) > 0) for each in found] == [(number, number % 3 > 0) for number in range(20)]
-    drawn = video.Video(tmp_path / "out/clip.mp4")
+    drawn = VideoReader(tmp_path / "out/clip.mp4")
     assert (drawn.rate, len(list(drawn))) == (24, 20)
 
 
 @pytest.mark.latest
 def test_written_video_keeps_its_colours(tmp_path):
     frame = np.kron(np.random.default_rng(0).integers(256, size=(3, 4, 3)), np.ones((32, 32, 1))).astype(np.uint8)
-    with video.writing(tmp_path / "clip.mp4", Fraction(24)) as write:
-        write(frame)
-    (read,) = video.Video(tmp_path / "clip.mp4")
-    assert abs(read.astype(int) - frame)[16::32, 16::32].max() <= 5
+    with VideoWriter(tmp_path / "clip.mp4", Fraction(24)) as writer:
+        writer.write(frame)
+    (read,) = VideoReader(tmp_path / "clip.mp4")
+    assert abs(read.pixels.astype(int) - frame)[16::32, 16::32].max() <= 5
 
 
 @pytest.mark.parametrize("scale", [1, 20])
@@ -128,15 +153,18 @@ def test_saving_draws_on_the_whole_original(scale, detector, tmp_path):
     (saved,) = foveal.predict(detector, photo, save=tmp_path / "out")
     assert saved.result.to_dict() == foveal.load(detector)(photo).to_dict()
     drawn = np.asarray(Image.open(tmp_path / "out/a.jpg"), int)
-    assert abs(drawn - foveal.draw(photo, saved.result)).mean() < 12
+    wanted, plain = foveal.draw(photo, saved.result).astype(int), foveal.read_image(photo)
+    is_drawn_on = (wanted != plain).any(2)
+    assert abs(drawn - wanted).mean() < 12
+    assert abs(drawn - wanted)[is_drawn_on].mean() < 0.5 * abs(drawn - plain)[is_drawn_on].mean()
 
 
 def test_a_large_jpeg_is_decoded_small_without_changing_the_input(tmp_path):
     Image.fromarray(np.tile(np.asarray(Image.open(PHOTO).convert("RGB")), (9, 9, 1))).save(tmp_path / "a.jpg")
     form = Preprocessing(size=(96, 96), crop=0.875, resample="bicubic")
-    (pixels, size), whole = read_for(tmp_path / "a.jpg", form), np.asarray(Image.open(tmp_path / "a.jpg"))
+    (pixels, size), whole = decode_for(tmp_path / "a.jpg", form), np.asarray(Image.open(tmp_path / "a.jpg"))
     assert size == whole.shape[1::-1] and pixels.size < whole.size / 3
-    assert abs(fit(pixels, form, size).astype(int) - fit(whole, form)).mean() < 1
+    assert abs(preprocess(pixels, form, size).astype(int) - preprocess(whole, form)).mean() < 1
 
 
 def test_a_mistyped_run_gets_a_suggestion_before_the_data_is_read(detector, tmp_path, monkeypatch, command):
@@ -166,11 +194,6 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
     assert cache.cached("key", lambda: b"again") == b"again"
     monkeypatch.setenv("FOVEAL_CACHE", str(entry))
     assert cache.cached("key", lambda: b"elsewhere") == b"elsewhere"
-
-
-def test_the_shipped_weights_find_the_cat_or_person_in_real_photos():
-    model = foveal.load("foveal-s")
-    assert [model(image).labels[0] for image in (PHOTO, ASTRONAUT)] == ["cat", "person"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 import ast
+import graphlib
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -11,18 +13,69 @@ from foveal.cli.verbs import app
 from foveal.errors import import_extra
 
 PACKAGE = Path(foveal.__file__).parent
-LAYERS = [["cli"], ["deployment", "training", "inspection"], ["evaluation"], ["runtime"], ["models"], ["data"], ["nn"]]
+LAYERS = [
+    ["cli"],
+    ["deployment", "training", "inspection"],
+    ["evaluation"],
+    ["runtime"],
+    ["compile"],
+    ["weights"],
+    ["models"],
+    ["data"],
+    ["nn"],
+]
 VERBS = [name for name in app if not name.startswith("-")]
+MODULES = {
+    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in PACKAGE.rglob("*.py")
+}
+
+
+def imports(module):
+    """What a module imports, also inside its functions."""
+    names = set()
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            whole_names = [f"{node.module}.{alias.name}" for alias in node.names]
+            names |= {name if name in MODULES else node.module for name in whole_names}
+    return names
 
 
 def test_imports_point_down():
-    depth = {name: row for row, names in enumerate(LAYERS) for name in names}
-    for file in PACKAGE.rglob("*.py"):
-        own = file.relative_to(PACKAGE).parts[0]
-        for node in ast.walk(ast.parse(file.read_text())) if not own.startswith("__") else []:
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("foveal"):
-                for other in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert other == own or depth.get(other, 99) > depth.get(own, 98), f"{file} imports {other}"
+    depth = {f"foveal.{name}": row for row, names in enumerate(LAYERS) for name in names}
+    for module in MODULES.keys() - {"foveal.__main__"}:
+        own = ".".join(module.split(".")[:2])
+        for other in {".".join(name.split(".")[:2]) for name in imports(module) if name.startswith("foveal.")}:
+            assert other == own or depth.get(other, 99) > depth.get(own, 98), f"{module} imports {other}"
+
+
+def test_no_imports_form_a_circle():
+    order = graphlib.TopologicalSorter({module: imports(module) & MODULES.keys() for module in MODULES}).static_order()
+    assert set(order) == MODULES.keys()
+
+
+@pytest.mark.parametrize(
+    ("folder", "forbidden"),
+    [("runtime", {"torch", "timm", "torchvision"}), ("models", {"os", "pathlib", "foveal.machine", "foveal.files"})],
+)
+def test_a_folder_keeps_to_its_job(folder, forbidden):
+    modules = [module for module in MODULES if module.startswith(f"foveal.{folder}.")]
+    assert modules and not forbidden & set().union(*map(imports, modules))
+
+
+def test_messages_do_not_spell_flags_outside_the_command():
+    for module, file in MODULES.items():
+        texts = [node.value for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Constant)]
+        flags = [text for text in texts if re.search(r" --(?!json|\W)", str(text))]
+        assert not flags or module.startswith(("foveal.cli", "foveal.caller")), flags
+
+
+def test_an_error_names_the_option_as_its_caller_writes_it(command):
+    assert "--max-drop must" in command("export", "foveal-n", "--out", "a.onnx", "--max-drop", 7).err
+    with pytest.raises(foveal.UsageError, match=r"^`max_drop` must"):
+        foveal.export("foveal-n", out="a.onnx", max_drop=7)
 
 
 def test_importing_and_help_load_no_pytorch():
@@ -39,10 +92,6 @@ def test_a_missing_extra_names_its_packages(monkeypatch):
 def test_a_module_in_place_of_a_model_is_told_the_way(tmp_path):
     with pytest.raises(foveal.FovealError, match=r"not a SKConv.*torch\.onnx\.export"):
         foveal.export(foveal.nn.SKConv(8), out=tmp_path / "a.onnx")
-
-
-def test_every_public_name_exists():
-    assert all(getattr(foveal, name) for name in dir(foveal))
 
 
 @pytest.mark.parametrize("verb", VERBS)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import element, lay_out, voc
 
 import foveal
+from foveal.data.images import encode_image, synthetic_image
 
 BOX, ROW = [16, 8, 96, 48], "0.35 0.35 0.5 0.5"
 FOX = {"a": [["fox", *BOX]]}
@@ -183,7 +184,10 @@ def test_cifars_binary_archive(tmp_path):
 
 
 def test_check_names_shared_and_damaged_images(tmp_path, command):
-    lay_out(tmp_path, dict.fromkeys(["train/ant/1.jpg", "train/bee/2.jpg", "val/bee/3.jpg"]))
+    names = ["train/ant/1.jpg", "train/bee/2.jpg", "val/bee/3.jpg"]
+    lay_out(
+        tmp_path, {name: bytes(encode_image(synthetic_image((160, 80), seed), name)) for seed, name in enumerate(names)}
+    )
     content = (tmp_path / "train/ant/1.jpg").read_bytes()
     lay_out(tmp_path, {"val/ant/copy.jpg": content, "train/bee/cut.jpg": content[:-40]})
     done = command("check", tmp_path, "--json")

@@ -8,11 +8,11 @@ from pycocotools.cocoeval import COCOeval
 from support import lay_out
 
 import foveal
-from foveal import boxes as geometry
+from foveal.boxes import box_sides
 from foveal.data.sample import Sample
-from foveal.evaluation.result_files import save_results
-from foveal.evaluation.scores import score_boxes
-from foveal.evaluation.voc import Curve, best_threshold
+from foveal.evaluation.result_files import ResultFiles
+from foveal.evaluation.scores import score_detections
+from foveal.evaluation.voc import PrecisionRecall, best_f1_threshold
 from foveal.results import Detections
 
 TWELVE = ["ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"]
@@ -22,9 +22,7 @@ TWELVE += ["ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"]
 def guesses(sample, classes, random):
     """Each object found a few times, more or less well, and sometimes misnamed."""
     rows = random.integers(len(sample.boxes), size=3 * len(sample.boxes)) if len(sample.boxes) else np.zeros(0, int)
-    boxes = sample.boxes[rows] + random.uniform(-0.2, 0.2, (len(rows), 4)) * np.tile(
-        geometry.sides(sample.boxes[rows]), 2
-    )
+    boxes = sample.boxes[rows] + random.uniform(-0.2, 0.2, (len(rows), 4)) * np.tile(box_sides(sample.boxes[rows]), 2)
     class_ids = np.where(
         random.random(len(rows)) < 0.8, sample.class_ids[rows], random.integers(len(classes), size=len(rows))
     )
@@ -34,8 +32,8 @@ def guesses(sample, classes, random):
 def assert_equals_pycocotools(file, dataset, out):
     (samples,), random = dataset.splits.values(), np.random.default_rng(1)
     results = [guesses(sample, dataset.classes, random) for sample in samples]
-    scores = score_boxes(samples, results, dataset.classes, range(len(dataset.classes)))
-    save_results(scores, dataset, out, 0)
+    scores = score_detections(samples, results, dataset.classes, range(len(dataset.classes)))
+    ResultFiles(out, dataset, "val").write(scores, 0)
     truth = COCO(file)
     judge = COCOeval(truth, truth.loadRes(str(out / "detections.json")), "bbox")
     judge.evaluate()
@@ -77,16 +75,16 @@ def test_voc_scores_worked_by_hand():
     sample = Sample("", np.zeros(4, int), truths, np.array([0, 0, 1, 0], bool), np.zeros(4, bool), np.full(4, 81.0))
     # Right, ignored, a repeat, wrong, right: precision 1 at recall 1/3, and 1/2 at 2/3.
     found = Detections(np.linspace(0.9, 0.5, 5), np.zeros(5, int), ["fox"], np.array([a, hard, a, nowhere, b], float))
-    scores = score_boxes([sample], [found], ["fox"], [0])
+    scores = score_detections([sample], [found], ["fox"], [0])
     assert scores.metrics["voc"] == pytest.approx(1 / 3 + 1 / 6)
     assert scores.metrics["voc07"] == pytest.approx((4 * 1 + 3 * 0.5) / 11)
-    assert best_threshold(list(scores.curves.values())) == pytest.approx(0.25)
-    nothing = score_boxes([sample], [found[:0]], ["fox"], [0]).metrics
+    assert best_f1_threshold(list(scores.curves.values())) == pytest.approx(0.25)
+    nothing = score_detections([sample], [found[:0]], ["fox"], [0]).metrics
     assert nothing["voc"] == nothing["voc07"] == nothing["ap"] == 0
 
 
 def test_a_recall_of_exactly_three_tenths_counts():
-    assert Curve(np.ones(3), np.ones(3, bool), 10).eleven_points() == pytest.approx(4 / 11)
+    assert PrecisionRecall(np.ones(3), np.ones(3, bool), 10).eleven_point_average_precision() == pytest.approx(4 / 11)
 
 
 def test_classes_are_matched_by_name(classifier, classes_data, tmp_path):
@@ -107,7 +105,7 @@ def test_eval_prints_and_saves(detector, boxes_data, tmp_path, command):
 
 
 def test_three_real_formats_give_the_same_scores(real):
-    folder, model = real / "data/voc100", foveal.load("foveal-s")
+    folder, model = real / "data/voc100", foveal.load("foveal-n")
     first, *others = (
         foveal.evaluate(model, folder / labels, images=folder / "images").metrics
         for labels in ("coco/instances_v2.json", "darknet", "voc")

@@ -18,7 +18,7 @@ from torch import nn
 from torch.optim.sgd import sgd
 
 from foveal import FovealError
-from foveal.models.state_dicts import read_state_dict
+from foveal.weights.importers.state_dicts import read_state_dict
 
 pytestmark = pytest.mark.latest
 

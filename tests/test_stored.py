@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 import safetensors.torch
-from support import PHOTO
+from support import PHOTO, read_card
 
 import foveal
-from foveal.models.locate import read_card
 
 CLASSIFIER = Path(__file__).parent / "stored/1"
 DETECTOR = CLASSIFIER / "detector"
@@ -44,8 +43,11 @@ def test_a_stored_detector_run_resumes(boxes_data, tmp_path, capsys):
     assert trained.history[-1]["ap"] > 0.7  # twenty steps from random weights reach 0.05
 
 
-def test_a_file_from_a_newer_release_says_so(tmp_path):
-    card = json.loads(read_card(CLASSIFIER / "model.safetensors").to_json()) | {"format_version": 2, "task": "segment"}
+@pytest.mark.parametrize(
+    "newer", [{"format_version": 3, "task": "segment"}, {"masks": True}, {"decoding": {"soft_nms": 0.5}}]
+)
+def test_a_file_from_a_newer_release_says_so(newer, tmp_path):
+    card = json.loads(read_card(CLASSIFIER / "model.safetensors").to_json()) | newer
     safetensors.torch.save_file({}, tmp_path / "a.safetensors", {"foveal": json.dumps(card)})
     with pytest.raises(foveal.FovealError, match="a newer foveal wrote this"):
         foveal.load(tmp_path / "a.safetensors")

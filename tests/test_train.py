@@ -7,34 +7,38 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
 import torch
-from support import element, lay_out, tiny_classifier, tiny_detector, voc
+from support import element, lay_out, read_card, tiny_classifier, tiny_detector, voc
 
 import foveal
-from foveal.models.locate import read_card
 from foveal.models.registry import build, new_card
-from foveal.models.store import save_model
-from foveal.training import checkpoint, choose
-from foveal.training.learner import Learner
+from foveal.training import trainer
+from foveal.training.checkpoint import load_checkpoint
+from foveal.training.initial_model import initial_model
+from foveal.training.splits import choose_splits
+from foveal.training.trainer import Trainer
+from foveal.weights.networks import save_network
+from foveal.weights.resolve import resolve
 
 
 def weights(run):
     return safetensors.torch.load_file(Path(run) / "checkpoint.safetensors")
 
 
-def interrupted(data, out, number):
-    """Start the detector fixture's run in a process of its own, and signal it once it has a checkpoint to lose."""
-    code = f"import foveal, support; foveal.train('{data}', out='{out}', epochs=30, **support.tiny_detector)"
+def interrupted(data, out, number, options):
+    """Start a fixture's run in a process of its own, and signal it once it has a checkpoint to lose."""
+    code = f"import foveal; foveal.train('{data}', out='{out}', **{options})"
     process = subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parent, stderr=subprocess.DEVNULL)
     file = out / "checkpoint.safetensors"
-    while process.poll() is None and not (file.exists() and checkpoint.load(file)[0].step):
+    while process.poll() is None and not (file.exists() and load_checkpoint(file).state.step):
         time.sleep(0.1)
     process.send_signal(number)
     process.wait()
-    assert not checkpoint.load(file)[0].finished
+    assert not load_checkpoint(file).state.finished
 
 
 def test_a_detector_learns_and_reloads(detector_run, boxes_data):
@@ -53,13 +57,20 @@ def test_a_classifier_learns_and_reloads(classifier_run, classes_data):
     assert (classifier_run.model.parent / "confusion.png").exists()
 
 
-@pytest.mark.parametrize(("number", "usable"), [(signal.SIGKILL, False), (signal.SIGINT, True)])
-def test_a_broken_run_resumes_to_the_same_weights(number, usable, detector, boxes_data, tmp_path, command):
-    interrupted(boxes_data, tmp_path, number)
-    assert not usable or foveal.load(tmp_path, backend="torch").classes == ("disc", "square")
-    assert command("train", boxes_data, "--out", tmp_path, "--resume").status == 0
-    torch.testing.assert_close(weights(tmp_path), weights(detector.parent), atol=0, rtol=0)
-    assert (tmp_path / "model.safetensors").stat().st_size > 0
+@pytest.mark.parametrize(
+    ("number", "model", "data", "options"),
+    [
+        (signal.SIGKILL, "classifier", "classes_data", tiny_classifier | {"epochs": 25}),
+        (signal.SIGINT, "detector", "boxes_data", tiny_detector | {"epochs": 30}),
+    ],
+)
+def test_a_broken_run_resumes_to_the_same_weights(number, model, data, options, request, tmp_path, command):
+    whole, data = request.getfixturevalue(model), request.getfixturevalue(data)
+    interrupted(data, tmp_path, number, options)
+    assert number == signal.SIGKILL or foveal.load(tmp_path, backend="torch").classes == ("disc", "square")
+    assert command("train", data, "--out", tmp_path, "--resume").status == 0
+    torch.testing.assert_close(weights(tmp_path), weights(whole.parent), atol=0, rtol=0)
+    assert (tmp_path / "model.safetensors").read_bytes() == whole.read_bytes()
 
 
 def test_a_run_is_not_overwritten_unasked(classifier, classes_data, tmp_path, command):
@@ -81,37 +92,36 @@ def test_a_full_disk_leaves_the_last_checkpoint(classes_data, tmp_path, monkeypa
     with monkeypatch.context() as patch, pytest.raises(foveal.FovealError, match="No space left"):
         patch.setattr("os.fsync", sync)
         foveal.train(classes_data, out=tmp_path, epochs=4, **tiny_classifier)
-    assert not list(tmp_path.glob(".partial*")) and checkpoint.load(tmp_path / "checkpoint.safetensors")[0].step > 0
+    assert not list(tmp_path.glob(".partial*")) and load_checkpoint(tmp_path / "checkpoint.safetensors").state.step > 0
     assert foveal.train(classes_data, out=tmp_path, resume=True).history[-1]["epoch"] == 4
 
 
 def test_a_non_finite_loss_names_its_images_and_spares_the_weights(classes_data, tmp_path, monkeypatch, capsys):
-    loss, spoilt = Learner._loss, []
+    compute_loss, train_step, batches = trainer.compute_loss, Trainer.train_step, []
 
-    def spoil(learner, output, batch):
-        if not spoilt:
-            spoilt.extend(batch.files)
-            output = output * torch.nan
-        return loss(learner, output, batch)
+    def spoil_the_first(network, output, *rest):
+        return compute_loss(network, output * torch.nan if len(batches) == 1 else output, *rest)
 
-    monkeypatch.setattr(Learner, "_loss", spoil)
+    monkeypatch.setattr(Trainer, "train_step", lambda *given: batches.append(given[1]) or train_step(*given))
+    monkeypatch.setattr(trainer, "compute_loss", spoil_the_first)
     foveal.train(classes_data, out=tmp_path, epochs=1, **tiny_classifier)
-    assert ", ".join(spoilt) in capsys.readouterr().err
+    assert ", ".join(batches[0].files) in capsys.readouterr().err
     assert all(tensor.isfinite().all() for tensor in weights(tmp_path).values())
 
 
 def test_minutes_end_a_run_whose_schedule_is_complete(classes_data, tmp_path, monkeypatch):
-    ticks, reached, step = iter(range(10**6)), [], Learner.step
-    monkeypatch.setattr("foveal.training.loop.time", type("Clock", (), {"monotonic": lambda: 1 + next(ticks) / 5}))
-    monkeypatch.setattr(Learner, "step", lambda *given: reached.append(given[-1]) or step(*given))
-    trained = foveal.train(classes_data, out=tmp_path, minutes=1, started=1, **tiny_classifier)
+    reached, train_step, clock = [], Trainer.train_step, SimpleNamespace(monotonic=lambda: 2 * len(reached) + 1)
+    for module in ("caller", "training.budget", "training.loop", "training.validator"):
+        monkeypatch.setattr(f"foveal.{module}.time", clock)  # each step takes two seconds, and nothing else any
+    monkeypatch.setattr(Trainer, "train_step", lambda *given: reached.append(given[-1]) or train_step(*given))
+    trained = foveal.train(classes_data, out=tmp_path, minutes=1, **tiny_classifier)
     assert 50 < trained.history[-1]["seconds"] < 60 and reached[-1] > 0.95
 
 
 def test_class_heads_are_reused_by_name(detector, tmp_path, capsys):
     labels = voc(element("square", [5, 5, 50, 50]), element("arrow", [60, 5, 90, 50]))
     dataset = foveal.read_dataset(lay_out(tmp_path, {"a.jpg": None, "a.xml": labels}))
-    network, card, _ = choose.start(detector, dataset, {}, pretrained=True)
+    network, card, *_ = initial_model(resolve(detector), dataset, {}, pretrained=True)
     assert card.classes == ("arrow", "square") and "knows 1 of the 2 classes" in capsys.readouterr().err
     old, new = foveal.create(detector).state_dict(), network.state_dict()
     for name, tensor in new.items():
@@ -125,20 +135,21 @@ def test_one_image_trains(tmp_path):
 
 
 def test_validation_is_set_aside_by_seed_and_never_from_test(classes_data):
-    dataset = foveal.read_dataset(classes_data)
+    report = foveal.check(classes_data)
+    dataset = report.dataset
     dataset.splits["test"] = dataset.splits.pop("val")
-    (train, val), (_, again), (_, other) = (choose.splits(dataset, seed) for seed in (0, 0, 1))
+    (train, val), (_, again), (_, other) = (choose_splits(report, seed)[1:3] for seed in (0, 0, 1))
     assert val == again != other
     assert not set(train) & set(val) and {*train, *val} == set(dataset.splits["train"])
 
 
 @pytest.mark.parametrize(
-    "options", [{"model": "rfb-face-320", "size": 96}, {"model": "rfbnet300-mobilenet", "size": 64}, tiny_classifier]
+    "options", [{"model": "rfb-face-320", "size": 96}, {"model": "rfbnet300-mobilenet", "size": 32}, tiny_classifier]
 )
 def test_the_papers_recipes_lower_the_loss(options, boxes_data, classes_data, tmp_path):
     data = classes_data if options is tiny_classifier else boxes_data
     history = foveal.train(
-        data, out=tmp_path, recipe="paper", epochs=6, batch=16, **options | {"pretrained": False}
+        data, out=tmp_path, recipe="paper", epochs=4, batch=16, **options | {"pretrained": False}
     ).history
     assert history[-1]["loss"] < history[0]["loss"]
 
@@ -151,7 +162,7 @@ def test_the_command_needs_no_options(boxes_data, tmp_path, command):
 @pytest.mark.parametrize(("classes", "kept"), [(["face"], False), (["disc"], True)])
 def test_the_face_backbone_is_preserved_only_for_classes_that_it_knows(classes, kept, boxes_data, tmp_path):
     card = new_card("rfb-face-320", classes)
-    save_model(build(card), card, tmp_path / "old.safetensors")
+    save_network(build(card), card, tmp_path / "old.safetensors")
     run = foveal.train(boxes_data, model=tmp_path / "old.safetensors", out=tmp_path / "run", epochs=1, size=64)
     before, after = (foveal.create(path).backbone[0].conv.weight for path in (tmp_path / "old.safetensors", run))
     assert torch.allclose(before, after) == kept

@@ -1,28 +1,37 @@
 """Run by torchrun for `test_distributed`, and alone for comparison: takes one gradient and saves it."""
 
 import sys
-from pathlib import Path
 
 import torch
+from support import open_model
 
 import foveal
-from foveal import parallel
-from foveal.models.store import open_model
-from foveal.training import learner
-from foveal.training.batches import Stream
-from foveal.training.recipes import recipe_for
+from foveal import caller, distributed
+from foveal.training import trainer
+from foveal.training.config import TrainConfig
+from foveal.training.data_loader import DataLoader
 
 
 def gradient(model, data):
-    network, card = open_model(Path(model))
-    recipe = recipe_for(card, "default")
-    student = learner.Learner(network, card, recipe, rate=0.01, finetune=False)
-    student._view.eval()  # freezes BatchNorm
-    stream = Stream(foveal.read_dataset(data).splits["train"], recipe.augment, batch=5, seed=0, detail=10**6)
-    student.backward(stream.make(0, card.preprocessing.size, 0, student.device))
-    return {name: weight.grad for name, weight in network.named_parameters()}
+    network, card = open_model(model)
+    unused = {"epochs": 1, "minutes": None, "data_digest": ""}
+    config = TrainConfig(card=card, recipe="default", batch_size=5, lr=0.01, seed=0, finetune=False, **unused)
+    learner = trainer.Trainer(network, config, torch.device("cpu"))
+    learner.forward.eval()  # freezes BatchNorm
+    loader = DataLoader(
+        foveal.read_dataset(data).splits["train"],
+        learner.recipe.transform,
+        input_size=lambda _: card.preprocessing.size,
+        batch_size=5,
+        seed=0,
+        has_boxes=True,
+    )
+    batch = loader.load(0, 0)
+    learner.compute_gradients(batch)
+    return {"images": len(batch.images), "gradients": {key: value.grad for key, value in network.named_parameters()}}
 
 
 if __name__ == "__main__":
-    learner.autocast = lambda device: torch.autocast(device.type, enabled=False)
-    torch.save(gradient(*sys.argv[1:3]), f"{sys.argv[3]}/{parallel.rank()}-of-{parallel.world_size()}.pt")
+    trainer.autocast = lambda device: torch.autocast(device.type, enabled=False)
+    with caller.as_command():
+        torch.save(gradient(*sys.argv[1:3]), f"{sys.argv[3]}/{distributed.rank()}-of-{distributed.world_size()}.pt")

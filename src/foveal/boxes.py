@@ -1,65 +1,61 @@
-"""Box geometry on NumPy arrays. A box is a row of x1, y1, x2, y2."""
-
-from typing import Any
+"""Box geometry on NumPy arrays. A box is a row of x1, y1, x2, y2, and a size is a width and a height."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
-Integers = NDArray[np.integer[Any]]
-Flags = NDArray[np.bool_]
+from foveal.arrays import FloatArray
 
 
-def sides(boxes: Floats) -> Floats:
+def box_sides(boxes: FloatArray) -> FloatArray:
     """Widths and heights, shape (N, 2)."""
     return boxes[:, 2:] - boxes[:, :2]
 
 
-def area(boxes: Floats) -> Floats:
+def box_area(boxes: FloatArray) -> FloatArray:
     return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
 
-def intersection(first: Floats, second: Floats) -> Floats:
+def box_intersection(first: FloatArray, second: FloatArray) -> FloatArray:
     """The area that each of N boxes shares with each of M, shape (N, M)."""
     width = np.minimum(first[:, None, 2], second[:, 2]) - np.maximum(first[:, None, 0], second[:, 0])
     height = np.minimum(first[:, None, 3], second[:, 3]) - np.maximum(first[:, None, 1], second[:, 1])
     return np.asarray(width.clip(0) * height.clip(0))
 
 
-def iou(first: Floats, second: Floats) -> Floats:
+def box_iou(first: FloatArray, second: FloatArray) -> FloatArray:
     """Intersection over union of each of N boxes with each of M, shape (N, M)."""
-    shared = intersection(first, second)
-    return np.asarray(shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-12))
+    intersection = box_intersection(first, second)
+    union = box_area(first)[:, None] + box_area(second) - intersection
+    return np.asarray(intersection / np.maximum(union, 1e-12))
 
 
-def inclusive(boxes: Floats) -> Floats:
+def inclusive_boxes(boxes: FloatArray) -> FloatArray:
     """Grow boxes by their last row and column of pixels, as VOC measures them."""
     return boxes + np.array([0, 0, 1, 1], boxes.dtype)
 
 
-def clip(boxes: Floats, size: tuple[float, float]) -> Floats:
-    """Confine boxes to an image of this width and height."""
-    return np.minimum(np.maximum(boxes, 0), np.array(size * 2, boxes.dtype))
+def clip_boxes(boxes: FloatArray, size: tuple[float, float]) -> FloatArray:
+    """Confine boxes to an image of this size."""
+    return np.minimum(np.maximum(boxes, 0), _corner_scale(size, boxes))
 
 
-def to_xywh(boxes: Floats) -> Floats:
-    return np.concatenate([boxes[:, :2], sides(boxes)], axis=1)
+def denormalise_boxes(boxes: FloatArray, size: tuple[float, float]) -> FloatArray:
+    """From fractions of an image of this size to its pixels."""
+    return boxes * _corner_scale(size, boxes)
 
 
-def suppress(boxes: Floats, scores: Floats, class_ids: Integers, *, overlap: float, limit: int) -> Integers:
-    """Greedy non-maximum suppression within each class. Returns the best `limit` survivors' rows, best first."""
-    import cv2
+def normalise_boxes(boxes: FloatArray, size: tuple[float, float]) -> FloatArray:
+    """From pixels of an image of this size to fractions of it."""
+    return boxes / _corner_scale(size, boxes)
 
-    order = np.argsort(-scores, kind="stable")
-    # A box is only ever dropped for a better one, so the best few decide the result once enough of them survive.
-    count = 2 * limit
-    while len(order) > 1:
-        best = order[:count]
-        rectangles = to_xywh(boxes[best].astype(np.float64))
-        rectangles[:, 0] += class_ids[best] * (np.ptp(boxes[best]) + 1.0)  # classes side by side never overlap
-        ranks = np.arange(len(best), 0, -1, dtype=np.float32)
-        kept = np.asarray(cv2.dnn.NMSBoxes(rectangles, ranks, 0, overlap), np.intp)  # type: ignore[arg-type]
-        if len(kept) >= limit or count >= len(order):
-            return best[kept[:limit]]
-        count *= 3
-    return order
+
+def shift_boxes(boxes: FloatArray, x: float, y: float) -> FloatArray:
+    return boxes + np.array([x, y, x, y], boxes.dtype)
+
+
+def xyxy_to_xywh(boxes: FloatArray) -> FloatArray:
+    return np.concatenate([boxes[:, :2], box_sides(boxes)], axis=1)
+
+
+def _corner_scale(size: tuple[float, float], like: FloatArray) -> FloatArray:
+    width, height = size
+    return np.array([width, height, width, height], like.dtype)

@@ -2,19 +2,42 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
+
+from foveal.caller import option
+
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|(failed to|can't|cannot|could not) allocate|bad_alloc|insufficient memory|can't start new thread"
+    r"|could not create a primitive$",
+    re.IGNORECASE,
+)
+"""How PyTorch, OpenVINO, ONNX Runtime, OpenCV and oneDNN report it. None of them raises `MemoryError`."""
 
 
 class FovealError(Exception):
-    """Bad input. The command prints it on one line and exits with status 1."""
+    """Bad input, such as a damaged file. The command prints it on one line and exits with status 1.
+
+    Example:
+        >>> foveal.read_image("absent.jpg")
+        Traceback (most recent call last):
+        foveal.errors.FovealError: absent.jpg: no such file. Check the path.
+    """
 
 
 class UsageError(FovealError, ValueError):
-    """A wrong call. The command prints it on one line and exits with status 2."""
+    """A wrong call, such as a mistyped name. The command prints it on one line and exits with status 2.
+
+    Example:
+        >>> foveal.create("sknet-50")
+        Traceback (most recent call last):
+        foveal.errors.UsageError: There is no model 'sknet-50'. Did you mean 'sknet50'?
+    """
 
 
-def unknown(kind: str, name: str, choices: Iterable[str]) -> UsageError:
+def unknown_name(kind: str, name: str, choices: Iterable[str]) -> UsageError:
     """The error for a mistyped name, with the nearest right one."""
     names = list(choices)
     if close := difflib.get_close_matches(name, names, n=1):
@@ -22,11 +45,11 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UsageError:
     return UsageError(f"There is no {kind} {name!r}. Choose from: {', '.join(names)}.")
 
 
-def require_range(option: str, value: float | None, low: float, high: float = float("inf")) -> None:
+def require_range(name: str, value: float | None, low: float, high: float = float("inf")) -> None:
     """Refuse an option that is given and lies outside `low..high`."""
     if value is not None and not low <= value <= high:
         span = f"at least {low:g}" if high == float("inf") else f"between {low:g} and {high:g}"
-        raise UsageError(f"--{option} must be {span}, not {value}.")
+        raise UsageError(f"{option(name)} must be {span}, not {value}.")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
@@ -39,6 +62,19 @@ def import_extra(module: str, extra: str) -> ModuleType:
         lines = (line.partition(";") for line in requires("foveal") or [])
         packages = " ".join(f'"{package.strip()}"' for package, _, marker in lines if extra in marker)
         raise FovealError(f"This needs the {extra} extra. Run: pip install {packages}") from error
+
+
+@contextmanager
+def memory_errors(cure: str) -> Iterator[None]:
+    """Turn running out of memory into a `FovealError`."""
+    try:
+        yield
+    except FovealError:
+        raise
+    except Exception as error:
+        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+            raise FovealError(f"There is not enough memory for this. {cure}.") from error
+        raise
 
 
 def first_line(error: BaseException) -> str:

@@ -7,9 +7,16 @@ from pathlib import Path
 
 import platformdirs
 
+from foveal.caller import option
 from foveal.errors import FovealError, first_line
 
 StrPath = str | os.PathLike[str]
+
+MODEL_FILE, CHECKPOINT_FILE = "model.safetensors", "checkpoint.safetensors"
+FIGURE_FILES = ("metrics.csv", "curves.png", "confusion.png", "precision-recall.png", "samples.jpg")
+RUN_FILES = (MODEL_FILE, CHECKPOINT_FILE, *FIGURE_FILES)
+"""What training leaves in a run's folder."""
+_PARTIAL = ".partial-"
 
 
 def cache_folder() -> Path:
@@ -18,9 +25,9 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` if the block succeeds. Otherwise `path` stays as it was."""
-    temporary = path.with_name(f".partial-{os.urandom(6).hex()}{path.suffix}")
+    temporary = path.with_name(f"{_PARTIAL}{os.urandom(6).hex()}{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
@@ -34,21 +41,27 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Delete what a killed process left in a folder that this one has locked."""
+    for path in folder.glob(f"{_PARTIAL}*"):
+        path.unlink(missing_ok=True)
+
+
 def write(path: Path, *parts: bytes | memoryview, durable: bool = False) -> None:
     """Write a file atomically. A durable one also survives a power cut."""
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
         file.writelines(parts)
         if durable:
             file.flush()
             os.fsync(file.fileno())
 
 
-def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[StrPath], option: str = "--out") -> None:
-    """Stop if an output is one of the inputs, under any name."""
+def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[StrPath], name: str = "out") -> None:
+    """Stop if an output is one of the inputs, under any name. `name` is the option that chose the outputs."""
     existing = {_identity(path): path for path in outputs if os.path.exists(path)}
     for path in inputs if existing else []:
         if os.path.exists(path) and (clash := existing.get(_identity(path))):
-            raise FovealError(f"{clash}: this is an input, and would be overwritten. Choose another {option}.")
+            raise FovealError(f"{clash}: this is an input, and would be overwritten. Choose another {option(name)}.")
 
 
 def _identity(path: StrPath) -> tuple[int, int]:

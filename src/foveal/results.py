@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foveal.boxes import Flags, Floats, Integers
+from foveal.arrays import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)
-class _Ranking:
-    scores: Floats
-    class_ids: Integers
+class _ScoredClasses:
+    scores: FloatArray
+    class_ids: IntArray
     classes: Sequence[str] = field(repr=False)
 
     @property
@@ -30,8 +30,18 @@ class _Ranking:
 
 
 @dataclass(frozen=True, eq=False)
-class Classification(_Ranking):
-    """Every class, most probable first."""
+class Classification(_ScoredClasses):
+    """A classifier's result: every class, most probable first.
+
+    Attributes:
+        scores: Probabilities, which sum to one.
+        class_ids: Indices into `classes`.
+
+    Example:
+        >>> found = foveal.Classification(np.array([0.8, 0.2]), np.array([1, 0]), ["cat", "dog"])
+        >>> found.labels.tolist()
+        ['dog', 'cat']
+    """
 
     boxes: None = None
 
@@ -41,22 +51,33 @@ class Classification(_Ranking):
 
 
 @dataclass(frozen=True, eq=False)
-class Detections(_Ranking):
-    """Objects, best first. `boxes` holds x1, y1, x2, y2 in pixels of the upright image.
+class Detections(_ScoredClasses):
+    """A detector's result: objects, best first. It is indexed as its arrays are.
 
-    Index it as you would its arrays: `found[found.scores > 0.5]`.
+    Attributes:
+        scores: Confidences, from 0 to 1.
+        class_ids: Indices into `classes`.
+        boxes: x1, y1, x2, y2 in pixels of the upright image, shape (N, 4).
+        truncated: More objects were found than `max_detections` allows.
+
+    Example:
+        >>> found = foveal.load("foveal-n")("photo.jpg")
+        >>> found[found.scores > 0.5].labels.tolist()
+        ['cat']
     """
 
-    boxes: Floats
+    boxes: FloatArray
+    truncated: bool = False
 
-    def __getitem__(self, rows: int | slice | Flags | Integers) -> Detections:
+    def __getitem__(self, rows: int | slice | BoolArray | IntArray) -> Detections:
         chosen = np.atleast_1d(np.arange(len(self))[rows])
-        return Detections(self.scores[chosen], self.class_ids[chosen], self.classes, self.boxes[chosen])
+        return Detections(self.scores[chosen], self.class_ids[chosen], self.classes, self.boxes[chosen], self.truncated)
 
     def to_dict(self) -> dict[str, Any]:
         """As `foveal predict --json` prints them."""
         corners = self.boxes.astype(float).round(2).tolist()
-        return {"detections": [{**row, "box": box} for row, box in zip(self._rows(), corners, strict=True)]}
+        rows = [{**row, "box": box} for row, box in zip(self._rows(), corners, strict=True)]
+        return {"detections": rows, "truncated": True} if self.truncated else {"detections": rows}
 
 
 Result = Classification | Detections

@@ -3,16 +3,18 @@
 import json
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from foveal.parallel import rank
-from foveal.progress import complain, printable, say
+from foveal.distributed import rank
+from foveal.progress import log_local, printable
 
 if TYPE_CHECKING:
     from foveal.runtime.predict import Prediction
 
-Facts = dict[str, Any]
+Facts = Mapping[str, Any]
+_FEW_IMAGES = 100
+"""A score from fewer images is printed with its interval."""
 _METRICS = {
     "top1": "top-1",
     "top5": "top-5",
@@ -24,31 +26,28 @@ _METRICS = {
 }
 
 
-def result(facts: Facts, describe: Callable[[Facts], Iterable[str]], as_json: bool) -> int:
-    """Print a verb's result, and return the exit status: 1 if an image was lost to a problem."""
+def result(facts: Facts, describe: Callable[[Facts], Iterable[str]], as_json: bool) -> None:
+    """Print a verb's result."""
     if rank() == 0:
         for line in [json.dumps(facts)] if as_json else map(printable, describe(facts)):
             _print(line)
-    return int(any(problem["skipped"] for problem in facts.get("problems", [])))
 
 
-def predictions(found: Iterable[Prediction], save: str | None, as_json: bool) -> int:
-    """Print a line per image or frame as it comes, and return the exit status."""
-    done = failed = 0
+def predictions(found: Iterable[Prediction], as_json: bool) -> int:
+    """Print a line per image or frame as it comes, and return the exit status: 1 if any could not be done."""
+    failed = 0
     for prediction in found:
         if prediction.error:
             failed += 1
-            complain(prediction.error)
+            log_local(prediction.error)
         else:
-            done += 1
             _print(json.dumps(prediction.to_dict()) if as_json else printable(_summary(prediction.to_dict())))
-    if save and done:
-        say(f"The drawn results are in {save}.")
     return int(failed > 0)
 
 
 def training(facts: Facts) -> Iterator[str]:
     yield f"{facts['model']}: {_figures(facts['best'])} on the validation images."
+    yield from _uncertainty(facts["best"])
 
 
 def scores(facts: Facts) -> Iterator[str]:
@@ -57,6 +56,9 @@ def scores(facts: Facts) -> Iterator[str]:
     rows = [[name, row[count], *(row.get(key) for key in names)] for name, row in facts["per_class"].items()]
     yield from _table(["class", count, *map(_METRICS.get, names)], rows)
     yield f"{facts['split']}, {facts['images']} images: {_figures(facts)}"
+    yield from _uncertainty(facts)
+    if facts.get("max_detections", 100) != 100:
+        yield f"The images are dense, so AP counts {facts['max_detections']} detections of a class, not COCO's 100."
     if facts["unmatched"]:
         yield f"The model does not know, and is not scored on: {', '.join(facts['unmatched'])}"
     yield from _problems([problem for problem in facts["problems"] if problem["skipped"]])
@@ -122,10 +124,14 @@ def timings(facts: Facts) -> Iterator[str]:
 
 def models(facts: Facts) -> Iterator[str]:
     rows = [
-        [row["name"], row["task"], "{}x{}".format(*row["size"]), f"{row['parameters']:,}", row["gmac"], row["weights"]]
+        [row["name"], row["task"], "{}x{}".format(*row["size"]), f"{row['parameters']:,}", row["gmac"], _weights(row)]
         for row in facts["models"]
     ]
     return _table(["model", "task", "input", "parameters", "GMAC", "weights"], rows)
+
+
+def _weights(row: Facts) -> str:
+    return f"{row['weights']} ({', '.join(row['tags'])})" if row["tags"] else str(row["weights"])
 
 
 def _summary(facts: Facts) -> str:
@@ -138,6 +144,12 @@ def _summary(facts: Facts) -> str:
 
 def _figures(facts: Facts) -> str:
     return ", ".join(f"{label} {facts[name]:.3f}" for name, label in _METRICS.items() if facts.get(name) is not None)
+
+
+def _uncertainty(facts: Facts) -> Iterator[str]:
+    if facts.get("images", _FEW_IMAGES) < _FEW_IMAGES:
+        (low, high), name = facts["interval"], "top-1" if "top1" in facts else "AP50"
+        yield f"With only {facts['images']} images, the true {name} may lie anywhere from {low:.2f} to {high:.2f}."
 
 
 def _problems(problems: Iterable[Facts]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The verbs, their options and their help. Heavy modules are imported only once a verb needs them."""
 
-import time
+from contextlib import closing
 from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
@@ -8,15 +8,13 @@ from cyclopts import App, Parameter
 import foveal
 from foveal.cli import show
 
-_STARTED = time.monotonic()
-
 Backend = Annotated[
     Literal["auto", "openvino", "onnxruntime", "torch"],
     Parameter(help="By default PyTorch on a GPU, and otherwise OpenVINO."),
 ]
 Data = Annotated[str, Parameter(help="A data set's folder, or its annotation file.")]
 Images = Annotated[str | None, Parameter(help="The images' folder, if they lie apart from the labels.")]
-Iou = Annotated[float | None, Parameter(help="Of two boxes of one class that overlap by more, drop the weaker.")]
+Iou = Annotated[float | None, Parameter(help="NMS drops the weaker of two boxes of one class that overlap by more.")]
 Json = Annotated[bool, Parameter(help="Print results as JSON, alone on stdout.")]
 Model = Annotated[str, Parameter(help="A name from `foveal models`, a model file, a run folder or an export.")]
 Size = Annotated[str | None, Parameter(help="The network's input, N or WxH.")]
@@ -39,6 +37,7 @@ def predict(
     *sources: str,
     conf: float | None = None,
     iou: Iou = None,
+    max_detections: int | None = None,
     size: Size = None,
     tile: Tile = None,
     save: str | None = None,
@@ -52,10 +51,22 @@ def predict(
     Args:
         sources: Images, folders, globs, videos or camera numbers.
         conf: Keep detections that score above this. The model has its own default.
+        max_detections: The most detections per image. The model has its own default.
         save: A folder for drawn images and videos.
     """
-    found = foveal.stream(model, *sources, conf=conf, iou=iou, size=size, tile=tile, save=save, backend=backend)
-    return show.predictions(found, save, json)
+    predictions = foveal.stream(
+        model,
+        *sources,
+        conf=conf,
+        iou=iou,
+        max_detections=max_detections,
+        size=size,
+        tile=tile,
+        save=save,
+        backend=backend,
+    )
+    with closing(predictions):
+        return show.predictions(predictions, json)
 
 
 @app.command(sort_key=1)
@@ -67,18 +78,18 @@ def train(
     model: str | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
-    recipe: Literal["default", "paper"] = "default",
+    recipe: Literal["default", "paper"] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     images: Images = None,
     size: Size = None,
     batch: int | None = None,
     lr: float | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     backbone: str | None = None,
     no_pretrained: bool = False,
     json: Json = False,
-) -> int:
+) -> None:
     """Train on labelled images. Whatever is not given is chosen from the data and the machine.
 
     Example: `foveal train my-photos --out run --minutes 5`
@@ -90,11 +101,11 @@ def train(
         minutes: Fit the whole run, validation included, into this time.
         recipe: `paper` trains as the model's paper does.
         resume: Go on with the run in the folder.
-        overwrite: Replace the run in the folder.
+        overwrite: Replace the run in the folder, once the new one has a model.
         batch: Images per step, over all processes.
         lr: The peak learning rate.
-        seed: Decides everything random.
-        backbone: For foveal-s and foveal-n, one of timm's networks or an SKNet.
+        seed: Decides everything random. The default is 0.
+        backbone: For foveal's own detectors, one of timm's networks or an SKNet.
         no_pretrained: Start from random weights.
     """
     trained = foveal.train(
@@ -113,9 +124,8 @@ def train(
         seed=seed,
         backbone=backbone,
         pretrained=not no_pretrained,
-        started=_STARTED,
     )
-    return show.result(trained.to_dict(), show.training, json)
+    show.result(trained.to_dict(), show.training, json)
 
 
 @app.command(name="eval", sort_key=2)
@@ -132,19 +142,19 @@ def evaluate(
     backend: Backend = "auto",
     save: str | None = None,
     json: Json = False,
-) -> int:
+) -> None:
     """Score a model: top-1 and top-5, or VOC and COCO AP, overall and per class.
 
     Example: `foveal eval run my-photos --split test`
 
     Args:
-        split: By default val; without one, test; without that, train.
+        split: By default val; without one, test; without that, what training set aside, or all.
         save: A folder for the detections, as COCO JSON and as VOC's text files.
     """
     scores = foveal.evaluate(
         model, data, split=split, images=images, size=size, tile=tile, iou=iou, backend=backend, save=save
     )
-    return show.result(scores.to_dict(), show.scores, json)
+    show.result(scores.to_dict(), show.scores, json)
 
 
 @app.command(sort_key=3)
@@ -153,11 +163,13 @@ def check(data: Data, /, *, images: Images = None, json: Json = False) -> int:
 
     Example: `foveal check my-photos`
     """
-    return show.result(foveal.check(data, images=images).to_dict(), show.dataset, json)
+    report = foveal.check(data, images=images)
+    show.result(report.to_dict(), show.dataset, json)
+    return int(any(problem.skipped for problem in report.problems))
 
 
 @app.command(name="import", sort_key=4)
-def import_(file: str, /, *, out: str, classes: str | None = None, size: Size = None, json: Json = False) -> int:
+def import_(file: str, /, *, out: str, classes: str | None = None, size: Size = None, json: Json = False) -> None:
     """Convert a checkpoint of RFB Net's authors, of timm's SK models or of the Ultra-Light face detector.
 
     Example: `foveal import version-RFB-320.pth --out faces.safetensors`
@@ -170,7 +182,7 @@ def import_(file: str, /, *, out: str, classes: str | None = None, size: Size = 
     names = None if classes is None else [name.strip() for name in classes.split(",")]
     card = foveal.import_checkpoint(file, out=out, classes=names, size=size)
     facts = {"model": out, "architecture": card.architecture, "classes": card.classes, "size": card.preprocessing.size}
-    return show.result(facts, show.imported, json)
+    show.result(facts, show.imported, json)
 
 
 @app.command(sort_key=5)
@@ -185,7 +197,7 @@ def export(
     images: Images = None,
     max_drop: float = 0.01,
     json: Json = False,
-) -> int:
+) -> None:
     """Write a verified, self-describing model for ONNX Runtime or OpenVINO.
 
     Example: `foveal export run --out model.onnx --int8 my-photos`
@@ -197,7 +209,7 @@ def export(
         max_drop: The accuracy, 0 to 1, that INT8 may lose. The default is 0.01.
     """
     exported = foveal.export(model, out=out, size=size, nms=nms, int8=int8, images=images, max_drop=max_drop)
-    return show.result(exported.to_dict(), show.exported, json)
+    show.result(exported.to_dict(), show.exported, json)
 
 
 @app.command(sort_key=6)
@@ -211,7 +223,7 @@ def inspect(
     images: Images = None,
     limit: int = 50,
     json: Json = False,
-) -> int:
+) -> None:
     """Show a network's receptive fields and kernel selection.
 
     Example: `foveal inspect foveal-s my-photos --out report.html`
@@ -223,28 +235,28 @@ def inspect(
         limit: The most images to use. The default is 50.
     """
     facts = foveal.inspect(model, *sources, out=out, size=size, label=label, images=images, limit=limit)
-    return show.result(facts, show.fields, json)
+    show.result(facts, show.fields, json)
 
 
 @app.command(sort_key=7)
-def bench(model: Model, /, *sources: str, size: Size = None, backend: Backend = "auto", json: Json = False) -> int:
+def bench(model: Model, /, *sources: str, size: Size = None, backend: Backend = "auto", json: Json = False) -> None:
     """Time a model on this machine, from image file to result.
 
     Example: `foveal bench foveal-s`
 
     Args:
-        sources: Images to time on. By default, drawn ones of 640x480.
+        sources: Images to time on. By default, synthetic ones of 640x480.
         backend: By default, each one that can run the model.
     """
-    return show.result({"timings": foveal.bench(model, *sources, size=size, backend=backend)}, show.timings, json)
+    show.result({"timings": foveal.bench(model, *sources, size=size, backend=backend)}, show.timings, json)
 
 
 @app.command(sort_key=8)
-def models(*, json: Json = False) -> int:
+def models(*, json: Json = False) -> None:
     """List the named models with their sizes and costs.
 
     Example: `foveal models --json`
     """
-    from foveal.runtime.catalogue import catalogue
+    from foveal.inspection.catalogue import catalogue
 
-    return show.result({"models": catalogue()}, show.models, json)
+    show.result({"models": catalogue()}, show.models, json)

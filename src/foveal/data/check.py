@@ -1,29 +1,42 @@
 """`foveal check`: reading a data set to the last image, and saying what it holds."""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from foveal import boxes as geometry
-from foveal.data.images import read_image
+from foveal.arrays import ImageArray
+from foveal.boxes import box_area
+from foveal.caller import verb
+from foveal.data.images import decode_image, unread_frames
 from foveal.data.read import read, without_empty_splits
 from foveal.data.sample import Dataset, Problem, Sample
 from foveal.data.table import unreadable
+from foveal.data.twins import SIDE, connected_groups, find_twin_pairs, thumbnail
 from foveal.errors import FovealError
 from foveal.files import StrPath
-from foveal.parallel import ordered_map
-from foveal.progress import say, track
+from foveal.parallel import thread_map
+from foveal.progress import log, with_progress
 
 
 @dataclass(frozen=True)
-class Report:
-    """A data set whose every image decodes, and the images that two of its splits share."""
+class CheckReport:
+    """What `check` found.
+
+    Attributes:
+        dataset: The data set, without the images that cannot be decoded.
+        shared: Pairs of files that lie in different splits and are near twins, such as copies or neighbouring frames.
+        twins: Every group of near twins, in any split.
+
+    Example:
+        >>> foveal.check("my-photos").shared
+        []
+    """
 
     dataset: Dataset
     shared: list[tuple[str, str]]
+    twins: list[list[Sample]] = field(repr=False)
 
     @property
     def problems(self) -> list[Problem]:
@@ -42,57 +55,75 @@ class Report:
         }
 
 
-def check(data: StrPath, *, images: StrPath | None = None) -> Report:
-    """Read a data set and decode every image. The arguments are `read_dataset`'s."""
+def check(data: StrPath, *, images: StrPath | None = None) -> CheckReport:
+    """Read a data set and decode every image.
+
+    Args:
+        data, images: As for `read_dataset`.
+
+    Returns:
+        The data set and every problem with it.
+
+    Raises:
+        FovealError: Nothing in it can be read, or its format is ambiguous.
+
+    Example:
+        >>> report = foveal.check("my-photos")
+        >>> report.dataset.classes, report.problems
+        (['disc', 'square'], [])
+    """
     dataset = read(data, images, trust_sizes=False)
-    first_seen: dict[bytes, tuple[str, str]] = {}
-    shared = []
+    checked: list[tuple[str, Sample]] = []
+    thumbnails = []
     for split, samples in dataset.splits.items():
         dataset.splits[split] = []
-        digests = track(ordered_map(_verify, samples), f"Checking {split}", len(samples))
-        for digest, sample in zip(digests, samples, strict=True):
-            if isinstance(digest, Problem):
-                dataset.problems.append(digest)
+        outcomes = with_progress(thread_map(_verify, samples), f"Checking {split}", len(samples))
+        for outcome, sample in zip(outcomes, samples, strict=True):
+            if isinstance(outcome, Problem):
+                dataset.problems.append(outcome)
                 continue
             dataset.splits[split].append(sample)
-            other_split, other = first_seen.setdefault(digest, (split, sample.file))
-            if other_split != split:
-                shared.append((other, sample.file))
-                message = f"is in {split}, and also in {other_split} as {other}. Scores will be too high."
-                dataset.problems.append(Problem(sample.file, message))
-    return Report(without_empty_splits(dataset), shared)
+            checked.append((split, sample))
+            thumbnails.append(outcome[0])
+            dataset.problems += outcome[1]
+
+    pairs = find_twin_pairs(thumbnails)
+    shared: dict[str, tuple[str, str]] = {}
+    for (first_split, first), (split, sample) in ((checked[one], checked[other]) for one, other in pairs):
+        if split != first_split and sample.file not in shared:
+            shared[sample.file] = first.file, sample.file
+            message = f"is in {split}, and it or a near twin is in {first_split} as {first.file}."
+            dataset.problems.append(Problem(sample.file, f"{message} Scores will be too high."))
+    twins = [[checked[index][1] for index in group] for group in connected_groups(pairs)]
+    return CheckReport(without_empty_splits(dataset), list(shared.values()), twins)
 
 
-def announce(problems: Sequence[Problem]) -> None:
+def log_problems(problems: Sequence[Problem]) -> None:
     """Print every problem that cost an image, and the first few others."""
     mild = [problem for problem in problems if not problem.skipped]
     for problem in [*(problem for problem in problems if problem.skipped), *mild[:5]]:
-        say(problem)
+        log(problem)
     if len(mild) > 5:
-        say(f"{len(mild) - 5} more problems: `foveal check` lists them all.")
+        log(f"{len(mild) - 5} more problems: {verb('check')} lists them all.")
 
 
-def _verify(sample: Sample) -> bytes | Problem:
-    """Decode the image, note its size, and return a digest of its content."""
+def _verify(sample: Sample) -> tuple[ImageArray, list[Problem]] | Problem:
+    """Decode the image and note its size. Returns its thumbnail and lesser problems, or why it is left out."""
     try:
-        _, sample.size = read_image(sample.source, (1, 1))
+        pixels, sample.size = decode_image(sample.source, min_size=(SIDE, SIDE))
     except FovealError as error:
         return unreadable(sample.file, error)
-    return hashlib.sha256(sample.path.read_bytes() if sample.pixels is None else sample.pixels.tobytes()).digest()
+    note = unread_frames(sample.file) if sample.pixels is None else None
+    return thumbnail(pixels), [Problem(sample.file, note)] if note else []
 
 
 def _describe(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, Any]:
     counts = np.bincount(np.concatenate([sample.class_ids for sample in samples]), minlength=len(classes))
     facts: dict[str, Any] = {"images": len(samples), "classes": dict(zip(classes, counts.tolist(), strict=True))}
-    sides = np.sqrt(geometry.area(np.concatenate([sample.boxes for sample in samples])))
+    sides = np.sqrt(box_area(np.concatenate([sample.boxes for sample in samples])))
     if len(sides):
         facts["boxes"] = len(sides)
         facts["background"] = sum(not len(sample.boxes) for sample in samples)
-        facts["box_sides"] = dict(
-            zip(
-                ("min", "p10", "median", "p90", "max"),
-                np.percentile(sides, [0, 10, 50, 90, 100]).round(1).tolist(),
-                strict=True,
-            )
-        )
+        percentiles = {"min": 0, "p10": 10, "median": 50, "p90": 90, "max": 100}
+        facts["box_sides"] = {name: round(float(np.percentile(sides, rank)), 1) for name, rank in percentiles.items()}
     return facts

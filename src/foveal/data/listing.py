@@ -8,30 +8,36 @@ from functools import cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path
 
+from foveal import outputs
+from foveal.caller import option
 from foveal.data import images
 from foveal.data.text import LabelError, tidy
+from foveal.files import CHECKPOINT_FILE, RUN_FILES
 
 SPLITS = ("train", "val", "test")
-RUN_MARK, DRAWN_MARK = "checkpoint.safetensors", ".foveal-drawn"
-"""A folder with one of these files holds foveal's own output."""
 _CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir", "~$")
 _SPLIT = re.compile(r"(?<![a-z])(?:(train)(?:ing|val)?|(?:mini)?(val)(?:id|idation)?|(test)(?:ing)?)(?:set)?(?![a-z])")
 
 
-def walk(root: str, depth: int = 32) -> Iterator[str]:
+def walk(root: str, depth: int = 32, *, skip_outputs: bool = True) -> Iterator[str]:
     """Every file under `root` in sorted order, but for hidden files, system clutter and foveal's output."""
     seen: set[str] = set()
+    own_output: set[str] = set()
 
     def visit(folder: str, left: int) -> Iterator[str]:
         if (real := os.path.realpath(folder)) in seen:  # a link back to a folder above
             return
         with os.scandir(folder) as scan:
             entries = {entry.name: entry for entry in scan}
-        if folder != root and (RUN_MARK in entries or DRAWN_MARK in entries):
-            return
+        if skip_outputs and outputs.MANIFEST in entries:
+            own_output.update(outputs.written_files(folder))
+        if skip_outputs and CHECKPOINT_FILE in entries:
+            own_output.update(os.path.join(folder, name) for name in RUN_FILES)
         seen.add(real)
         for name in sorted(name for name in entries if not name.startswith(_CLUTTER)):
             entry = entries[name]
+            if entry.path in own_output:
+                continue
             if entry.is_file() or (entry.is_symlink() and not os.path.exists(entry)):
                 yield entry.path
             elif left and entry.is_dir() and os.access(entry, os.R_OK | os.X_OK):
@@ -99,7 +105,7 @@ class Finder:
 
     def find(self, name: str, near: str) -> str | None:
         """The image called `name`, with any image suffix, that best fits the label file `near`."""
-        name = name.replace("\\", os.sep)
+        name = name.replace("\\", os.sep).replace("/", os.sep)
         key = _key(name)
         found = self._by_stem.get(key, [])
         if len(found) < 2:
@@ -108,7 +114,9 @@ class Finder:
         found = self._by_folder.get((folder, key), found)
         ranked = sorted(((_fit(path, name, near), path) for path in found), reverse=True)
         if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
-            raise LabelError(f"{name} could be {ranked[1][1]} or {ranked[0][1]}. Rename one, or choose with --images")
+            raise LabelError(
+                f"{name} could be {ranked[1][1]} or {ranked[0][1]}. Rename one, or choose with {option('images')}"
+            )
         return ranked[0][1]
 
 

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from foveal.data import cifar, coco, folders, tabular, voc, yolo
+from foveal.caller import option
+from foveal.data.formats import cifar, class_folders, coco, csv, voc, yolo
 from foveal.data.listing import Listing
 from foveal.data.sample import Dataset
 from foveal.errors import FovealError
 from foveal.files import StrPath
 
-_READERS = {"VOC": voc, "COCO": coco, "YOLO": yolo, "CSV": tabular}
+_READERS = {"VOC": voc, "COCO": coco, "YOLO": yolo, "CSV": csv}
 _SUFFIXES = {".xml": "VOC", ".json": "COCO", ".csv": "CSV", ".tsv": "CSV"}
 _SUFFIXES |= dict.fromkeys([".yaml", ".yml", ".data", ".names", ".txt"], "YOLO")
 
@@ -20,11 +21,20 @@ _SUFFIXES |= dict.fromkeys([".yaml", ".yml", ".data", ".names", ".txt"], "YOLO")
 def read_dataset(data: StrPath, *, images: StrPath | None = None) -> Dataset:
     """Read VOC, COCO, YOLO or CSV boxes, class folders, or CIFAR, finding the format from the files.
 
-    Whatever had to be mended or left out is in the result's `problems`.
-
     Args:
         data: A folder, or its annotation file.
         images: The images' folder, if they lie apart from the labels.
+
+    Returns:
+        The samples by split. Whatever was corrected or left out is in `problems`.
+
+    Raises:
+        FovealError: Nothing can be read, or the labels are ambiguous.
+
+    Example:
+        >>> data = foveal.read_dataset("my-photos")
+        >>> data.format, data.task, list(data.splits)
+        ('VOC', 'detect', ['train', 'val'])
     """
     return read(data, images, trust_sizes=True)
 
@@ -35,7 +45,7 @@ def read(data: StrPath, images: StrPath | None, *, trust_sizes: bool) -> Dataset
     if not path.exists():
         raise FovealError(f"{path}: no such file or folder. Check the path.")
     if images is not None and not os.path.isdir(images):
-        raise FovealError(f"{images}: no such folder. Check --images.")
+        raise FovealError(f"{images}: no such folder. Check {option('images')}.")
     with _no_garbage_collection():
         dataset = _read(path, None if images is None else Path(images), trust_sizes)
     return without_empty_splits(dataset)
@@ -61,21 +71,21 @@ def _read(path: Path, images: Path | None, trust_sizes: bool) -> Dataset:
         found = {_SUFFIXES[path.suffix.lower()]: [os.path.abspath(path)]}
     else:
         found = {name: files for name in ("VOC", "COCO", "YOLO") if (files := _READERS[name].recognise(listing))}
-        if not found and (files := tabular.recognise(listing)):  # beside other labels, a CSV file is made from them
+        if not found and (files := csv.recognise(listing)):  # beside other labels, a CSV file is made from them
             found = {"CSV": files}
     if len(found) > 1:
         choices = "; ".join(
             f"{name} in {files[0] if name == 'COCO' else os.path.dirname(files[0])}" for name, files in found.items()
         )
         raise FovealError(
-            f"{path}: has labels in several formats ({choices}). Give one of those, with --images if need be."
+            f"{path}: has labels in several formats ({choices}). Give one of those, with {option('images')} if need be."
         )
     for name, files in found.items():
         dataset: Dataset = _READERS[name].read(files, listing).finish(path, trust_sizes=trust_sizes and name == "COCO")
         return dataset
     if files := cifar.recognise(listing):
         return cifar.read(files, path)
-    return folders.read(listing, path)
+    return class_folders.read(listing, path)
 
 
 @contextmanager

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from foveal.boxes import Flags, Floats, Integers
+from foveal.arrays import BoolArray, FloatArray, ImageArray, IntArray
 from foveal.card import Size, Task
-from foveal.data.images import Pixels, Source
+from foveal.data.images import ImageSource
 
 
 @dataclass(slots=True, eq=False)
@@ -19,30 +19,43 @@ class Sample:
         difficult, crowd, areas: Per box, as VOC and COCO define them.
         image_id: The image's id in a COCO file.
         pixels: The image itself, if it has no file of its own.
+
+    Example:
+        >>> sample = foveal.read_dataset("my-photos").splits["train"][0]
+        >>> sample.path.name, sample.boxes.shape
+        ('train0.jpg', (2, 4))
     """
 
     file: str
-    class_ids: Integers
-    boxes: Floats
-    difficult: Flags
-    crowd: Flags
-    areas: Floats
+    class_ids: IntArray
+    boxes: FloatArray
+    difficult: BoolArray
+    crowd: BoolArray
+    areas: FloatArray
     size: Size | None = None
     image_id: int | str | None = None
-    pixels: Pixels | None = None
+    pixels: ImageArray | None = None
 
     @property
     def path(self) -> Path:
         return Path(self.file)
 
     @property
-    def source(self) -> Source:
+    def source(self) -> ImageSource:
         """What to give a model."""
         return self.file if self.pixels is None else self.pixels
 
 
 class Problem(NamedTuple):
-    """Something amiss in a file, and what was done about it. `skipped` means that an image was lost to it."""
+    """Something wrong in a file, and what was done about it.
+
+    Attributes:
+        skipped: An image was left out because of it.
+
+    Example:
+        >>> print(foveal.Problem("a.xml", "a box has no area, and is dropped."))
+        a.xml: a box has no area, and is dropped.
+    """
 
     file: str
     message: str
@@ -54,7 +67,17 @@ class Problem(NamedTuple):
 
 @dataclass(eq=False)
 class Dataset:
-    """Samples by split (`train`, `val`, `test`). Class ids index `classes`; `original_ids` holds COCO's own."""
+    """Labelled images.
+
+    Attributes:
+        classes, original_ids: The names that class ids index, and a COCO file's own ids for them.
+        splits: The samples of `train`, `val` and `test`, as far as the data has them.
+        problems: What was corrected or left out.
+
+    Example:
+        >>> foveal.read_dataset("my-photos").classes
+        ['disc', 'square']
+    """
 
     path: Path
     format: str
@@ -63,3 +86,8 @@ class Dataset:
     splits: dict[str, list[Sample]] = field(repr=False)
     original_ids: list[int | str] | None = None
     problems: list[Problem] = field(default_factory=list, repr=False)
+
+    @property
+    def name(self) -> str:
+        """The name of its folder or file, without the way there."""
+        return self.path.absolute().name

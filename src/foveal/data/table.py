@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from foveal import boxes as geometry
-from foveal.boxes import Flags, Floats, Integers
+from foveal.arrays import BoolArray, FloatArray, IntArray
+from foveal.boxes import box_area, denormalise_boxes
 from foveal.card import Size
 from foveal.data import images
 from foveal.data.listing import SPLITS
@@ -83,7 +83,7 @@ class Table:
         self.problems += [Problem(file, "has no usable label file, so it is left out.") for file in loose]
 
     def finish(self, path: Path, *, trust_sizes: bool) -> Dataset:
-        """Measure the images, mend the boxes, and group them into samples."""
+        """Measure the images, clip or drop invalid boxes, and group them into samples."""
         classes = sorted(set(self.names)) if self.classes is None else self.classes
         index = {name: row for row, name in enumerate(classes)}
         owners = np.array(self.owners, np.intp)
@@ -96,9 +96,9 @@ class Table:
         for row, entry in enumerate(self.entries):
             if not (trust_sizes and entry.size):
                 self._measure(entry, boxes[starts[row] : starts[row + 1]])
-        boxes, keep = self._mend(boxes, owners, 2 * class_ids + crowd)
+        boxes, keep = self._sanitise(boxes, owners, 2 * class_ids + crowd)
         areas = np.array(self.areas, float)[order]
-        areas = np.where(areas > 0, areas, geometry.area(boxes))
+        areas = np.where(areas > 0, areas, box_area(boxes))
         class_ids, boxes, areas = class_ids[keep], boxes[keep], areas[keep]
         difficult, crowd = difficult[keep], crowd[keep]
 
@@ -110,22 +110,22 @@ class Table:
                 splits[entry.split or "train"].append(Sample(entry.file, *labels, entry.size, entry.image_id))
         return Dataset(path, self.format, "detect", classes, splits, self.original_ids, self.problems)
 
-    def _measure(self, entry: Entry, boxes: Floats) -> None:
+    def _measure(self, entry: Entry, boxes: FloatArray) -> None:
         """Give the entry its image's true size, or none if that cannot be read, and put `boxes` in its pixels."""
         declared, entry.size = entry.size, None
         try:
-            entry.size, orientation = images.measure(entry.file)
+            entry.size, orientation = images.read_header(entry.file)
         except FovealError as error:
             self.problems.append(unreadable(entry.file, error))
             return
         if entry.relative:
-            boxes *= entry.size * 2
+            boxes[:] = denormalise_boxes(boxes, entry.size)
         elif declared and declared != entry.size:
             outcome = "The image's size is used; check that the boxes fit."
             if (
-                orientation in images.SIDEWAYS
+                orientation in images.SIDEWAYS_ORIENTATIONS
                 and declared == entry.size[::-1]
-                and (boxes <= np.add(declared * 2, 1)).all()
+                and (boxes <= np.tile(declared, 2) + 1).all()
             ):
                 boxes[:] = _upright(boxes, declared, orientation)
                 outcome = "The boxes were drawn without its EXIF rotation, and are turned with it."
@@ -134,12 +134,12 @@ class Table:
             )
             self.problems.append(Problem(entry.label_file, f"declares {sizes}. {outcome}"))
 
-    def _mend(self, written: Floats, owners: Integers, kinds: Integers) -> tuple[Floats, Flags]:
+    def _sanitise(self, written: FloatArray, owners: IntArray, kinds: IntArray) -> tuple[FloatArray, BoolArray]:
         """Boxes in order and inside their images, and which of them to keep."""
         limits = np.tile(np.array([entry.size or (0, 0) for entry in self.entries], float).reshape(-1, 2), 2)[owners]
         ordered = np.hstack([np.minimum(written[:, :2], written[:, 2:]), np.maximum(written[:, :2], written[:, 2:])])
         boxes = ordered.clip(0, limits)
-        solid = geometry.area(boxes) > 0
+        solid = box_area(boxes) > 0
         repeated = _repeats(np.column_stack([owners, kinds, boxes]))
         for rows, message in [
             (~solid & (limits[:, 0] > 0), "has no area inside the image, and is dropped"),
@@ -159,7 +159,7 @@ def unreadable(file: str, error: FovealError) -> Problem:
     return Problem(file, f"{str(error).removeprefix(f'{file}: ')} It is left out.", skipped=True)
 
 
-def _repeats(rows: Floats) -> Flags:
+def _repeats(rows: FloatArray) -> BoolArray:
     """Which rows equal an earlier one. Sorting one mix of the columns is far quicker than sorting rows."""
     order = (rows * np.sqrt([1e7, 3, 5, 7, 11, 13])).sum(1).argsort(kind="stable")
     repeated = np.zeros(len(rows), bool)
@@ -167,7 +167,7 @@ def _repeats(rows: Floats) -> Flags:
     return repeated
 
 
-def _upright(boxes: Floats, stored: Size, orientation: int) -> Floats:
+def _upright(boxes: FloatArray, stored: Size, orientation: int) -> FloatArray:
     """Boxes on an image as it is stored, moved to where a sideways EXIF orientation puts them."""
     turned = boxes[:, [1, 0, 3, 2]]
     if orientation in (6, 7):

@@ -1,6 +1,5 @@
 """Label files as text, and the numbers and names in them."""
 
-import logging
 import math
 import os
 import unicodedata
@@ -8,8 +7,6 @@ import unicodedata
 from foveal.errors import first_line
 
 MEGABYTE = 2**20
-
-logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of empty files, which YOLO uses for backgrounds
 
 
 class LabelError(Exception):
@@ -27,6 +24,8 @@ def read_text(path: str, limit: int = 16 * MEGABYTE) -> str:
             data = file.read()
     except OSError as error:
         raise LabelError(f"cannot be read ({first_line(error)})") from error
+    if data.removeprefix(b"\xef\xbb\xbf") in (b"", b"\xff\xfe", b"\xfe\xff"):  # the library logs a warning for these
+        return ""
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 

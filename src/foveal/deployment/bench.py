@@ -4,72 +4,85 @@ import importlib.util
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
 
+from foveal.caller import verb
 from foveal.card import SizeLike
-from foveal.data.images import drawn_image
-from foveal.data.sources import expand
-from foveal.deployment.timing import Contender, Work, compare
+from foveal.data.images import encode_image, synthetic_image
+from foveal.data.sources import SourceLike, image_paths
+from foveal.deployment.timing import Contender, Timing, Work, compare
 from foveal.errors import UsageError
-from foveal.files import StrPath
-from foveal.models.locate import is_export, locate, looks_like_a_name, stored_weights
-from foveal.progress import say
-from foveal.runtime.model import Backend, load
-from foveal.runtime.saving import save_image
+from foveal.files import MODEL_FILE, StrPath
+from foveal.progress import log
+from foveal.runtime.load import Backend, load
+from foveal.weights.resolve import ModelRef, resolve
 
-PHOTOS = 16
+PHOTO_COUNT = 16
 
 
 def bench(
-    model: StrPath, *sources: StrPath, size: SizeLike | None = None, backend: Backend = "auto"
-) -> list[dict[str, Any]]:
-    """Time each back end that can run the model, in turn. Returns a row for each, as `timing.compare` does.
+    model: StrPath, *sources: SourceLike, size: SizeLike | None = None, backend: Backend = "auto"
+) -> list[Timing]:
+    """Time a model from image file to result. Each back end runs in a process of its own, and they take turns.
 
     Args:
-        model: As for `load`. A registry name whose weights are not at hand is timed with random ones.
-        sources: Images to time on. By default, drawn ones of 640x480.
+        model: As for `load`. A name whose weights are not on this machine is timed with random ones.
+        *sources: Images, folders or globs to time on. By default, synthetic images of 640x480.
+        size: The network's input, in place of the card's.
+        backend: By default, each one that can run the model.
+
+    Returns:
+        A timing for each back end.
+
+    Raises:
+        FovealError: The model or an image cannot be read.
+
+    Example:
+        >>> (timing,) = foveal.bench("run", "photo.jpg", backend="openvino")
+        >>> timing["ms"] > 0
+        True
     """
+    ref = resolve(model)
     with tempfile.TemporaryDirectory() as scratch:
-        path = _weights(model, Path(scratch))
-        photos = [item.source for item in expand(sources) if item.kind == "image"] if sources else _drawn(Path(scratch))
+        if ref.architecture and not ref.is_on_disk:
+            model = _save_random_weights(ref.architecture, Path(scratch))
+        photos = image_paths(sources) if sources else _save_synthetic_images(Path(scratch))
         if not photos:
-            raise UsageError("`foveal bench` times images, not videos. Give some, or none.")
-        photos = (photos * PHOTOS)[:PHOTOS]
-        backends = _backends(path) if backend == "auto" else [backend]
-        load(path, backend=backends[0], size=size)(list(photos))  # so that a bad input fails here, with its own message
-        say(f"Timing {', '.join(backends)} in turn.")
-        return compare([contender(name, path, size=size, backend=name) for name in backends], photos)
+            raise UsageError(f"{verb('bench')} times images, not videos. Give some, or none.")
+        photos = (photos * PHOTO_COUNT)[:PHOTO_COUNT]
+        backends = _usable_backends(ref) if backend == "auto" else [backend]
+        load(model, backend=backends[0], size=size)(list(photos))  # a bad input fails here, with its own message
+        log(f"Timing {', '.join(backends)} in turn.")
+        return compare([contender(name, model, size=size, backend=name) for name in backends], photos)
 
 
-def contender(name: str, model: StrPath, **options: Any) -> Contender:
-    """One of foveal's models, to be timed. The options are `load`'s."""
-    return Contender(name, f"{__name__}:work", {"model": os.fspath(model), **options})
+def contender(name: str, model: StrPath, *, size: SizeLike | None = None, backend: Backend = "auto") -> Contender:
+    """One of foveal's models, to be timed."""
+    return Contender(name, f"{__name__}:make_work", {"model": os.fspath(model), "size": size, "backend": backend})
 
 
-def work(model: str, **options: Any) -> Work:
+def make_work(model: str, size: SizeLike | None, backend: Backend) -> Work:
     """What is timed: the calls that a user makes."""
-    loaded = load(model, **options)
+    loaded = load(model, size=size, backend=backend)
     return lambda photos: loaded(photos[0]) if len(photos) == 1 else loaded(list(photos))
 
 
-def _weights(model: StrPath, scratch: Path) -> Path:
-    if not looks_like_a_name(model) or stored_weights(str(model)).is_file():
-        return locate(model)
-    from foveal.models.store import save_model, untrained
+def _save_random_weights(architecture: str, folder: Path) -> Path:
+    from foveal.weights.networks import random_network, save_network
 
-    save_model(*untrained(str(model)), scratch / "model.safetensors")
-    return scratch / "model.safetensors"
+    save_network(*random_network(architecture), folder / MODEL_FILE)
+    return folder / MODEL_FILE
 
 
-def _drawn(scratch: Path) -> list[str]:
-    paths = [scratch / f"{seed}.jpg" for seed in range(PHOTOS)]
+def _save_synthetic_images(folder: Path) -> list[str]:
+    paths = [folder / f"{seed}.jpg" for seed in range(PHOTO_COUNT)]
     for seed, path in enumerate(paths):
-        save_image(drawn_image((640, 480), seed), path)
+        path.write_bytes(encode_image(synthetic_image((640, 480), seed), path.name))
     return list(map(str, paths))
 
 
-def _backends(path: Path) -> list[Backend]:
+def _usable_backends(ref: ModelRef) -> list[Backend]:
     backends: list[Backend] = ["openvino"]
-    if path.suffix.lower() != ".xml" and importlib.util.find_spec("onnxruntime"):
+    is_openvino_export = ref.export_path and ref.export_path.suffix.lower() == ".xml"
+    if not is_openvino_export and importlib.util.find_spec("onnxruntime"):
         backends.append("onnxruntime")
-    return backends if is_export(path) else [*backends, "torch"]
+    return backends if ref.export_path else [*backends, "torch"]

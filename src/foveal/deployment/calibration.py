@@ -1,137 +1,73 @@
-"""The user's photos for INT8: those to calibrate on, and how a model is scored on the others."""
+"""The user's photos for INT8: those to calibrate on, and those to measure the loss on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from foveal import boxes as geometry
+from foveal.arrays import ImageArray
+from foveal.caller import verb
 from foveal.card import Card
 from foveal.data.classes import match_classes
-from foveal.data.images import Pixels, Source
+from foveal.data.images import ImageSource
 from foveal.data.read import read
 from foveal.data.sample import Dataset, Sample
-from foveal.data.sources import expand
+from foveal.data.sources import image_paths
+from foveal.data.splits import find_set_aside
 from foveal.errors import FovealError
-from foveal.evaluation import voc
-from foveal.evaluation.scores import score
 from foveal.files import StrPath
-from foveal.parallel import ordered_map
-from foveal.progress import say
-from foveal.results import Detections, Result
-from foveal.runtime.model import Model
-from foveal.runtime.preprocess import fit, read_for
+from foveal.parallel import thread_map
+from foveal.progress import log
+from foveal.runtime.preprocess import decode_for, preprocess
 
-CALIBRATED, MEASURED = 128, 1000
-"""The most images that calibrate, and that measure the loss."""
-Measure = Callable[[Model], float]
+MAX_CALIBRATION_IMAGES, MAX_VALIDATION_IMAGES = 128, 1000
 
 
-class Photos(NamedTuple):
-    """Inputs to calibrate on, and images to measure on. With labels, those are `samples` of a `dataset`."""
+class CalibrationData(NamedTuple):
+    """Network inputs to calibrate on, and images to validate on. With labels, those are `samples` of a `dataset`."""
 
-    inputs: list[Pixels]
-    sources: list[Source]
+    inputs: list[ImageArray]
+    validation_images: list[ImageSource]
     dataset: Dataset | None = None
     samples: Sequence[Sample] = ()
 
 
-class Yardstick(NamedTuple):
-    """A way to score models, with the number of images that it uses and the f32 model's score."""
-
-    metric: str
-    images: int
-    baseline: float
-    measure: Measure
-
-
-def gather(data: StrPath, images: StrPath | None, card: Card) -> Photos:
-    """Calibrate on `train` and measure on `val`, where the data has them. `test` is only used if it is all there is."""
+def read_calibration_data(data: StrPath, images: StrPath | None, card: Card) -> CalibrationData:
+    """Calibrate on `train` and validate on `val`, if the data has them. `test` is used only if it is the only split."""
     try:
         dataset = read(data, images, trust_sizes=False)
     except FovealError as error:
-        sources: list[Source] = [item.source for item in expand([images or data]) if item.kind == "image"]
-        if not (inputs := _inputs(sources, card)):
+        photos: list[ImageSource] = list(image_paths([images or data]))
+        if not (inputs := _network_inputs(photos, card)):
             raise
-        say(f"No labels are used, so INT8 is measured by its agreement with f32. ({error})")
-        return Photos(inputs, _spread(sources, MEASURED))
-    anything = next(iter(dataset.splits.values()))
-    calibration = dataset.splits.get("train") or dataset.splits.get("val") or anything
-    samples = _spread(dataset.splits.get("val", calibration), MEASURED)
-    if not (inputs := _inputs([sample.source for sample in calibration], card)):
-        raise FovealError(f"{data}: none of its images can be decoded. `foveal check` says why.")
-    sources = [sample.source for sample in samples]
+        log(f"No labels are used, so INT8 is measured by its agreement with f32. ({error})")
+        return CalibrationData(inputs, _subsample(photos, MAX_VALIDATION_IMAGES))
+    calibration = next(dataset.splits[name] for name in ("train", "val", "test") if name in dataset.splits)
+    validation = dataset.splits.get("val") or find_set_aside(calibration, card) or calibration
+    samples = _subsample(validation, MAX_VALIDATION_IMAGES)
+    if not (inputs := _network_inputs([sample.source for sample in calibration], card)):
+        raise FovealError(f"{data}: none of its images can be decoded. {verb('check')} says why.")
+    photos = [sample.source for sample in samples]
     if dataset.task == card.task and match_classes(dataset.classes, card):
-        return Photos(inputs, sources, dataset, samples)
-    say("The labels are not the model's classes, so INT8 is measured by its agreement with f32.")
-    return Photos(inputs, sources)
+        return CalibrationData(inputs, photos, dataset, samples)
+    log("The labels are not the model's classes, so INT8 is measured by its agreement with f32.")
+    return CalibrationData(inputs, photos)
 
 
-def yardstick(exact: Model, photos: Photos) -> Yardstick:
-    """Accuracy by the labels. Without any, agreement with the f32 model, which forgives what that was unsure of."""
-    if dataset := photos.dataset:
-        metric, key = ("VOC mAP", "voc") if dataset.task == "detect" else ("top-1", "top1")
-        scores = score(exact, dataset, photos.samples)
-        for problem in scores.problems:
-            say(problem)
-        return Yardstick(
-            metric,
-            len(scores.samples),
-            scores.metrics[key] or 0,
-            lambda model: score(model, dataset, scores.samples).metrics[key] or 0,
-        )
-    sources, truths = [], []
-    answers = exact.stream(photos.sources, lambda source: source, lambda _, seen: seen.found)
-    for source, found in zip(photos.sources, answers, strict=True):
-        if isinstance(found, FovealError):
-            say(found)
-        else:
-            sources.append(source)
-            truths.append(found)
-    if not sources:
-        raise FovealError("None of the images to measure INT8 on can be decoded. Copy them again.")
-    agree = _same_classes(truths) if exact.card.task == "classify" else _same_objects(truths, exact.card.decoding.conf)
-    return Yardstick("agreement", len(sources), 1.0, lambda model: agree(model(sources)))
+def _subsample[Item](items: Sequence[Item], count: int) -> list[Item]:
+    """At most `count` of the items, drawn by a fixed seed."""
+    chosen = np.random.default_rng(0).permutation(len(items))[:count]
+    return [items[index] for index in np.sort(chosen)]
 
 
-def _same_classes(truths: Sequence[Result]) -> Callable[[Sequence[Result]], float]:
-    chances = [found.scores[np.argsort(found.class_ids)] for found in truths]
-    return lambda results: (
-        1 - float(np.mean([row.max() - row[found.class_ids[0]] for row, found in zip(chances, results, strict=True)]))
-    )
-
-
-def _same_objects(truths: Sequence[Result], conf: float) -> Callable[[Sequence[Result]], float]:
-    samples = []
-    for found in truths:
-        assert isinstance(found, Detections)
-        kept = found[found.scores > conf / 2]
-        crowd = np.zeros(len(kept), bool)
-        samples.append(Sample("", kept.class_ids, kept.boxes, kept.scores <= conf, crowd, geometry.area(kept.boxes)))
-    if all(sample.difficult.all() for sample in samples):
-        raise FovealError(
-            "The model finds nothing in these photos, so INT8 cannot be judged. Give photos of its objects."
-        )
-
-    def precision(results: Sequence[Result]) -> float:
-        curves = voc.curves(samples, [found for found in results if isinstance(found, Detections)])
-        return float(np.mean([curve.all_points() for curve in curves.values()]))
-
-    return precision
-
-
-def _spread[Item](items: Sequence[Item], most: int) -> list[Item]:
-    """At most so many, drawn by a fixed seed."""
-    return [items[row] for row in np.sort(np.random.default_rng(0).permutation(len(items))[:most])]
-
-
-def _inputs(sources: Sequence[Source], card: Card) -> list[Pixels]:
-    def prepare(source: Source) -> Pixels | None:
+def _network_inputs(photos: Sequence[ImageSource], card: Card) -> list[ImageArray]:
+    def network_input(photo: ImageSource) -> ImageArray | None:
         try:
-            pixels, size = read_for(source, card.preprocessing)
+            pixels, size = decode_for(photo, card.preprocessing)
         except FovealError as error:
-            say(error)
+            log(error)
             return None
-        return fit(pixels, card.preprocessing, size)
+        return preprocess(pixels, card.preprocessing, size)
 
-    return [pixels for pixels in ordered_map(prepare, _spread(sources, CALIBRATED)) if pixels is not None]
+    inputs = thread_map(network_input, _subsample(photos, MAX_CALIBRATION_IMAGES))
+    return [pixels for pixels in inputs if pixels is not None]

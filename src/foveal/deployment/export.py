@@ -1,6 +1,5 @@
 """`foveal export`: a self-describing model for other runtimes, checked before it is written."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,29 +9,43 @@ import onnx
 import torch
 from torch import nn
 
-from foveal import files
+from foveal import files, machine
+from foveal.arrays import FloatArray
+from foveal.caller import option
 from foveal.card import Card, SizeLike
-from foveal.data.images import drawn_image
-from foveal.deployment.calibration import gather
+from foveal.compile.end_to_end import EndToEnd
+from foveal.compile.to_onnx import to_onnx
+from foveal.data.images import synthetic_image
+from foveal.deployment.calibration import read_calibration_data
 from foveal.deployment.int8 import Int8Report, quantise
-from foveal.deployment.nms import with_nms
+from foveal.deployment.onnx_nms import with_nms
+from foveal.deployment.openvino_files import require_own_weights_file, write_openvino
 from foveal.deployment.quantisers import import_nncf
 from foveal.errors import FovealError, UsageError, require_range
 from foveal.files import StrPath
-from foveal.models.graph import EndToEnd, to_onnx
-from foveal.models.locate import is_export, locate
-from foveal.models.store import open_model
-from foveal.progress import say
-from foveal.runtime.engines import compile_graph, read_graph
-from foveal.runtime.preprocess import fit
+from foveal.progress import log
+from foveal.runtime.engines.openvino import compile_model
+from foveal.runtime.graphs import to_openvino
+from foveal.runtime.preprocess import preprocess
+from foveal.weights.networks import load_network
+from foveal.weights.resolve import resolve
 
 TOLERANCE = 1e-3
 """Of scores, and of boxes as fractions of the image."""
 
 
 @dataclass(frozen=True)
-class Exported:
-    """An export, and the largest difference between its f32 graph and PyTorch. It opens as a path."""
+class ExportResult:
+    """A finished export. It stands for its path wherever a model is asked for.
+
+    Attributes:
+        error: The largest difference between its f32 graph and PyTorch.
+
+    Example:
+        >>> exported = foveal.ExportResult(Path("model.onnx"), megabytes=1.5, error=1e-6, int8=None)
+        >>> Path(exported).suffix
+        '.onnx'
+    """
 
     model: Path
     megabytes: float
@@ -47,6 +60,7 @@ class Exported:
         return asdict(self) | {"model": str(self.model)}
 
 
+@machine.torch_threads()
 def export(
     model: StrPath,
     *,
@@ -56,74 +70,80 @@ def export(
     int8: StrPath | None = None,
     images: StrPath | None = None,
     max_drop: float = 0.01,
-) -> Exported:
+) -> ExportResult:
     """Write a model for ONNX Runtime (`.onnx`) or OpenVINO (`.xml`, with a `.bin` beside it).
 
     It takes uint8 RGB `images` of shape (N, height, width, 3), and returns `scores`, or `boxes` and `scores`.
 
     Args:
+        model: A name that has weights, a model file or a run's folder.
+        out: The file to write.
         size: The input size, if not the model's own.
         nms: Add an output, `detections`, with a row per final detection: image, class id, score, x1, y1, x2, y2.
         int8: Quantise, calibrating on this data set or folder of photos.
         images: The images' folder, if they lie apart from that data set's labels.
         max_drop: The accuracy, from 0 to 1, that INT8 may lose.
+
+    Returns:
+        The file, its size, and how it compares with the original.
+
+    Raises:
+        FovealError: The graph differs from the network, or INT8 loses too much. Nothing is written then.
+
+    Example:
+        >>> foveal.load(foveal.export("run", out="model.onnx")).classes
+        ('disc', 'square')
     """
-    path, source = Path(out), locate(model)
-    require_range("max-drop", max_drop, 0, 1)
+    path = Path(out)
+    require_range("max_drop", max_drop, 0, 1)
     if path.suffix not in (".onnx", ".xml"):
         raise UsageError(f"{path}: an export's name ends in .onnx or .xml.")
-    if is_export(source):
-        raise UsageError(f"{source}: this is already an export. Give the model file that it was made from.")
-    written = [path, path.with_suffix(".bin")] if path.suffix == ".xml" else [path]
-    files.refuse_overwriting(written, [source])
-    network, card = open_model(source)
-    card = card.resized(size)
+    file, is_openvino = resolve(model).read(), path.suffix == ".xml"
+    written = [path, path.with_suffix(".bin")] if is_openvino else [path]
+    files.refuse_overwriting(written, [file.path])
+    if is_openvino:
+        require_own_weights_file(path)
+    card = file.card.resized(size)
     if nms and card.task != "detect":
-        raise UsageError("--nms is for detectors, and this model is a classifier.")
-    photos = None
+        raise UsageError(f"{option('nms')} is for detectors, and this model is a classifier.")
+    calibration_data = report = None
     if int8 is not None:
         import_nncf()
-        photos = gather(int8, images, card)
+        calibration_data = read_calibration_data(int8, images, card)
 
-    say("Converting the model.")
-    graph, report = to_onnx(network, card, winograd=path.suffix == ".xml" and not photos), None
-    error = _verify(graph, network, card, path)
-    if photos:
-        graph, report = quantise(graph, card, photos, max_drop)
-    content = (with_nms(graph, card.decoding) if nms else graph).SerializeToString()
-    if path.suffix == ".xml":
-        _write_openvino(content, path)
+    log("Converting the model.")
+    network = load_network(file)
+    graph = to_onnx(network, card, winograd=is_openvino and int8 is None)
+    error = _largest_error(graph, network, card)
+    if not error <= TOLERANCE:
+        raise FovealError(f"{path}: not written, since it differs from PyTorch by {error:.2g}. Check its weights.")
+    if calibration_data:
+        graph, report = quantise(graph, card, calibration_data, max_drop)
+    if nms:
+        graph = with_nms(graph, card.decoding)
+    if is_openvino:
+        write_openvino(graph.SerializeToString(), path)
     else:
-        files.write(path, content)
-    return Exported(path, round(sum(file.stat().st_size for file in written) / 1e6, 2), error, report)
+        files.write(path, graph.SerializeToString())
+    megabytes = sum(each.stat().st_size for each in written) / 1e6
+    return ExportResult(path, round(megabytes, 2), error, report)
 
 
-def _verify(graph: onnx.ModelProto, network: nn.Module, card: Card, path: Path) -> float:
+def _largest_error(graph: onnx.ModelProto, network: nn.Module, card: Card) -> float:
     """Compare the graph with the unfused network: on a wide image, a tall one and an empty one, alone and together."""
     onnx.checker.check_model(graph)
-    photos = [drawn_image((640, 360), 0), drawn_image((333, 500), 1), np.full((48, 64, 3), 128, np.uint8)]
-    batch = np.stack([fit(photo, card.preprocessing) for photo in photos])
+    photos = [synthetic_image((640, 360), 0), synthetic_image((333, 500), 1), np.full((48, 64, 3), 128, np.uint8)]
+    batch = np.stack([preprocess(photo, card.preprocessing) for photo in photos])
     with torch.inference_mode():
-        wanted = [output.numpy() for output in EndToEnd(network, card)(torch.from_numpy(batch))]
-    compiled = compile_graph(read_graph(graph.SerializeToString()))
-    error = max(_difference(compiled(batch[rows]).to_tuple(), wanted, rows) for rows in (slice(3), slice(1)))
-    if not error <= TOLERANCE:
-        raise FovealError(
-            f"{path}: not written, since it differs from PyTorch by {error:.2g}. Check the model's weights."
-        )
-    return error
+        expected = [output.numpy() for output in EndToEnd(network, card)(torch.from_numpy(batch))]
+    compiled = compile_model(to_openvino(graph.SerializeToString()))
+    errors = [
+        _relative_error(found, wanted[:count])
+        for count in (3, 1)
+        for found, wanted in zip(compiled(batch[:count]).to_tuple(), expected, strict=True)
+    ]
+    return float(np.max(errors))  # NumPy's maximum keeps a NaN
 
 
-def _difference(found: Sequence[Any], wanted: Sequence[Any], rows: slice) -> float:
-    pairs = zip(found, (output[rows] for output in wanted), strict=True)
-    return float(np.max([np.max(abs(ours - theirs) / np.maximum(1, abs(theirs))) for ours, theirs in pairs]))
-
-
-def _write_openvino(content: bytes, path: Path) -> None:
-    import openvino
-
-    with files.replacing(path) as graph, files.replacing(path.with_suffix(".bin")) as weights:
-        try:
-            openvino.serialize(read_graph(content), graph, weights)
-        except RuntimeError as error:
-            raise OSError("OpenVINO could not save it") from error
+def _relative_error(found: FloatArray, wanted: FloatArray) -> float:
+    return float(np.max(abs(found - wanted) / np.maximum(1, abs(wanted))))

@@ -5,26 +5,41 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 import onnx
 
+from foveal.arrays import FloatArray, ImageArray
+from foveal.caller import option
 from foveal.card import Card
-from foveal.data.images import Pixels
 from foveal.deployment import quantisers
-from foveal.deployment.calibration import Photos, yardstick
+from foveal.deployment.accuracy import accuracy_metric
+from foveal.deployment.calibration import CalibrationData
 from foveal.errors import FovealError
-from foveal.parallel import ordered_map
-from foveal.progress import say, track
-from foveal.runtime.engines import Graph, OpenVINO
-from foveal.runtime.model import Model
+from foveal.machine import cpu_count
+from foveal.parallel import thread_map
+from foveal.progress import log, with_progress
+from foveal.runtime.engines.openvino import OpenVINOEngine, compile_model
+from foveal.runtime.graphs import Graph, to_openvino
+from foveal.runtime.pipeline import Pipeline
 
-PROBED = 6
-"""How many images rank the layers."""
+SENSITIVITY_IMAGES = 6
 
 
 @dataclass(frozen=True)
 class Int8Report:
-    """INT8 beside f32: `metric` on so many `images`, and the network's median milliseconds."""
+    """INT8 beside f32.
+
+    Attributes:
+        metric, images: What the scores measure, and on how many images.
+        f32_ms, int8_ms: The network's median time.
+        in_float: How many sensitive layers were kept in float.
+
+    Example:
+        >>> report = foveal.Int8Report("top-1", 100, f32_score=0.9, int8_score=0.89, f32_ms=8, int8_ms=4, in_float=0)
+        >>> report.f32_ms / report.int8_ms
+        2.0
+    """
 
     metric: str
     images: int
@@ -35,56 +50,62 @@ class Int8Report:
     in_float: int
 
 
-def quantise(graph: onnx.ModelProto, card: Card, photos: Photos, max_drop: float) -> tuple[onnx.ModelProto, Int8Report]:
+def quantise(
+    graph: onnx.ModelProto, card: Card, data: CalibrationData, max_drop: float
+) -> tuple[onnx.ModelProto, Int8Report]:
     """The graph with as few layers in float as keep the loss within `max_drop`. At most half of them may be."""
-    exact = _model(graph, card)
-    metric, images, baseline, measure = yardstick(exact, photos)
-    say(f"Calibrating on {len(photos.inputs)} images.")
-    whole = quantisers.place(graph, photos.inputs)
-    candidate, count = whole, 0
+    f32 = _pipeline(graph, card)
+    metric = accuracy_metric(f32, data)
+    log(f"Calibrating on {len(data.inputs)} images.")
+    quantised = candidate = quantisers.insert_quantisers(graph, data.inputs)
     ranking: list[str] = []
-    while baseline - (reached := measure(model := _model(candidate, card))) > max_drop:
-        say(f"With {count} layers in float, {metric} is {reached:.4f} against {baseline:.4f}.")
-        ranking = ranking or _by_sensitivity(whole, graph, exact, photos.inputs[:PROBED])
-        if count >= len(ranking) // 2:
+    in_float = 0
+    while True:
+        int8 = _pipeline(candidate, card)
+        score = metric.measure(int8)
+        if metric.baseline - score <= max_drop:
+            break
+        log(f"With {in_float} layers in float, {metric.name} is {score:.4f} against {metric.baseline:.4f}.")
+        ranking = ranking or _by_sensitivity(quantised, graph, data.inputs[:SENSITIVITY_IMAGES])
+        if in_float >= len(ranking) // 2:
             raise FovealError(
-                f"INT8 loses {baseline - reached:.4f} of {metric} even with half of the layers in float, so nothing "
-                "was written. Allow more with --max-drop, or export without --int8."
+                f"INT8 loses {metric.baseline - score:.4f} of {metric.name} even with half of the layers in float, so "
+                f"nothing was written. Allow more with {option('max_drop')}, or export without {option('int8')}."
             )
-        count = min(math.ceil(1.5 * count) + 1, len(ranking) // 2)
-        candidate = quantisers.in_float(whole, graph, ranking[:count])
-    f32_ms, int8_ms = _milliseconds([exact, model], photos.inputs[0])
-    return candidate, Int8Report(metric, images, baseline, reached, f32_ms, int8_ms, count)
+        in_float = min(math.ceil(1.5 * in_float) + 1, len(ranking) // 2)
+        candidate = quantisers.restore_float(quantised, graph, ranking[:in_float])
+    f32_ms, int8_ms = _median_milliseconds([f32, int8], data.inputs[0])
+    return candidate, Int8Report(metric.name, metric.images, metric.baseline, score, f32_ms, int8_ms, in_float)
 
 
-def _model(graph: onnx.ModelProto, card: Card) -> Model:
-    return Model(card, OpenVINO(Graph(None, graph.SerializeToString)), card.decoding).tuned(
-        conf=card.decoding.scoring_conf
-    )
+def _pipeline(graph: onnx.ModelProto, card: Card) -> Pipeline:
+    decoding = msgspec.structs.replace(card.decoding, conf=card.decoding.scoring_conf)
+    return Pipeline(card, OpenVINOEngine(Graph(None, graph.SerializeToString)), decoding)
 
 
-def _by_sensitivity(
-    whole: onnx.ModelProto, graph: onnx.ModelProto, exact: Model, inputs: Sequence[Pixels]
-) -> list[str]:
+def _by_sensitivity(quantised: onnx.ModelProto, graph: onnx.ModelProto, inputs: Sequence[ImageArray]) -> list[str]:
     """The quantised activations, first those that change the scores most when they alone are quantised."""
 
-    def scores(model: Model) -> np.ndarray:
-        run = model.engine.runner(many=True)
-        return np.stack([run(pixels[None], None)[-1] for pixels in inputs])
+    def scores(candidate: onnx.ModelProto) -> FloatArray:
+        model = to_openvino(candidate.SerializeToString())
+        model.reshape([1, *inputs[0].shape])
+        compiled = compile_model(model, streams=cpu_count())
+        return np.stack([compiled(pixels[None]).to_tuple()[-1] for pixels in inputs])
 
-    def harm(tensor: str) -> float:
-        alone = quantisers.in_float(whole, graph, set(tensors) - {tensor})
-        return float(np.square(scores(_model(alone, exact.card)) - wanted).sum())
+    def squared_error(tensor: str) -> float:
+        alone = quantisers.restore_float(quantised, graph, set(tensors) - {tensor})
+        return float(np.square(scores(alone) - f32_scores).sum())
 
-    tensors, wanted = quantisers.quantised_tensors(whole), scores(exact)
-    harms = list(track(ordered_map(harm, tensors), "Ranking layers", len(tensors)))
-    return [tensors[row] for row in np.argsort(harms)[::-1]]
+    tensors, f32_scores = quantisers.quantised_tensors(quantised), scores(graph)
+    errors = list(with_progress(thread_map(squared_error, tensors), "Ranking layers", len(tensors)))
+    return [tensors[index] for index in np.argsort(errors)[::-1]]
 
 
-def _milliseconds(models: Sequence[Model], pixels: Pixels) -> list[float]:
-    runs, times = [model.engine.runner(many=False) for model in models], np.zeros((21, len(models)))
-    for turn, column in np.ndindex(times.shape):
-        began = time.perf_counter()
-        runs[column](pixels[None], None)
-        times[turn, column] = 1000 * (time.perf_counter() - began)
+def _median_milliseconds(pipelines: Sequence[Pipeline], network_input: ImageArray) -> list[float]:
+    runners = [pipeline.engine.runner(throughput=False) for pipeline in pipelines]
+    times = np.zeros((21, len(runners)))
+    for turn, index in np.ndindex(times.shape):
+        started = time.perf_counter()
+        runners[index](network_input[None], 1.0)
+        times[turn, index] = 1000 * (time.perf_counter() - started)
     return [round(float(median), 2) for median in np.median(times, axis=0)]

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import logging
 from collections.abc import Collection, Mapping, Sequence
 from types import ModuleType
 from unittest import mock
@@ -11,45 +10,45 @@ import numpy as np
 import onnx
 import onnxscript.optimizer
 
-from foveal.data.images import Pixels
+from foveal.arrays import ImageArray
+from foveal.compile.to_onnx import INPUT_NAME
 from foveal.errors import import_extra
-from foveal.models.graph import INPUT
-from foveal.runtime.engines import compile_graph, read_graph
+from foveal.progress import quiet
+from foveal.runtime.engines.openvino import compile_model
+from foveal.runtime.graphs import to_openvino
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
 _POOLS = ("GlobalAveragePool", "ReduceMean")
 
 
 def import_nncf() -> ModuleType:
-    """NNCF, kept quiet."""
-    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF imports it, and it looks for CUDA
-    nncf = import_extra("nncf", "int8")
-    nncf.set_log_level(logging.ERROR)
-    return nncf
+    with quiet("torch.utils.cpp_extension"), contextlib.redirect_stdout(io.StringIO()):
+        return import_extra("nncf", "int8")
 
 
 class _CalibrationEngine:
     """Runs the graphs that NNCF gathers statistics from, in OpenVINO."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        self._request = compile_graph(read_graph(model.SerializeToString())).create_infer_request()
+        self._request = compile_model(to_openvino(model.SerializeToString())).create_infer_request()
         self._names = [output.name for output in model.graph.output]
 
     def infer(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return dict(zip(self._names, self._request.infer(inputs).to_tuple(), strict=True))
 
 
-def place(model: onnx.ModelProto, inputs: Sequence[Pixels]) -> onnx.ModelProto:
+def insert_quantisers(model: onnx.ModelProto, inputs: Sequence[ImageArray]) -> onnx.ModelProto:
     """The graph with 8-bit activations and 7-bit kernels, whose products cannot overflow on CPUs without VNNI."""
     nncf = import_nncf()
     with (
         # NNCF has no option for the runtime that calibrates an ONNX graph, and its own choice is ONNX Runtime.
         mock.patch("nncf.common.factory.EngineFactory.create", _CalibrationEngine),
         contextlib.redirect_stdout(io.StringIO()),  # its progress bars
+        quiet("nncf", "torch.utils.cpp_extension"),
     ):
         quantised: onnx.ModelProto = nncf.quantize(
             model,
-            nncf.Dataset([{INPUT: pixels[None]} for pixels in inputs]),
+            nncf.Dataset([{INPUT_NAME: pixels[None]} for pixels in inputs]),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(inputs),
             ignored_scope=nncf.Scope(names=_always_float(model.graph), validate=False),
@@ -61,7 +60,7 @@ def place(model: onnx.ModelProto, inputs: Sequence[Pixels]) -> onnx.ModelProto:
 def _always_float(graph: onnx.GraphProto) -> list[str]:
     """Normalisation, decoding, and the gates that work on pooled maps: all are cheap, and all are sensitive."""
     after_a_layer: set[str] = set()
-    maps = {INPUT}
+    maps = {INPUT_NAME}
     for node in graph.node:
         if node.op_type in _LAYERS or after_a_layer.intersection(node.input):
             after_a_layer.update(node.output)
@@ -86,7 +85,7 @@ def quantised_tensors(model: onnx.ModelProto) -> list[str]:
     return list(dict.fromkeys(name for name in names if name not in constants))
 
 
-def in_float(model: onnx.ModelProto, original: onnx.ModelProto, tensors: Collection[str]) -> onnx.ModelProto:
+def restore_float(model: onnx.ModelProto, original: onnx.ModelProto, tensors: Collection[str]) -> onnx.ModelProto:
     """A copy in which these activations stay in float, and the layers that read them have their original weights."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 Work = Callable[[list[str]], object]
 """Takes image files to their results."""
@@ -29,10 +29,30 @@ class Contender(NamedTuple):
     python: str = sys.executable
 
 
+class Timing(TypedDict):
+    """One contender's speed, from image file to result.
+
+    Attributes:
+        ms, ms_quartiles: The median and the quartiles of one image's milliseconds.
+        per_second: Images a second, for a list of them.
+        peak_mb: The process's peak memory, on Linux.
+
+    Example:
+        >>> list(foveal.Timing.__annotations__)
+        ['name', 'ms', 'ms_quartiles', 'per_second', 'peak_mb']
+    """
+
+    name: str
+    ms: float
+    ms_quartiles: list[float]
+    per_second: float
+    peak_mb: int | None
+
+
 def compare(
     contenders: Sequence[Contender], photos: Sequence[str], *, rounds: int = 7, seconds: float = 0.3
-) -> list[dict[str, Any]]:
-    """For each: the median and quartiles of one image's milliseconds, images a second in bulk, and peak memory.
+) -> list[Timing]:
+    """Time each contender.
 
     In every round, each contender has `seconds` for single images and as long for all the photos at once.
     """
@@ -48,12 +68,15 @@ def compare(
     for contender, replies in zip(contenders, zip(*turns, strict=True), strict=True):
         low, median, high = statistics.quantiles([each for reply in replies for each in reply["ms"]], n=4)
         rate = statistics.median(reply["per_second"] for reply in replies)
-        figures = {
-            "ms": round(median, 3),
-            "ms_quartiles": [round(low, 3), round(high, 3)],
-            "per_second": round(rate, 1),
-        }
-        rows.append({"name": contender.name, **figures, "peak_mb": replies[-1]["peak_mb"]})
+        rows.append(
+            Timing(
+                name=contender.name,
+                ms=round(median, 3),
+                ms_quartiles=[round(low, 3), round(high, 3)],
+                per_second=round(rate, 1),
+                peak_mb=replies[-1]["peak_mb"],
+            )
+        )
     return rows
 
 

@@ -3,16 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-from foveal import parallel
-from foveal.card import SizeLike
+from foveal import distributed
+from foveal.caller import option, verb
+from foveal.card import Card, SizeLike
 from foveal.data.listing import split_named
 from foveal.data.read import read
-from foveal.data.sample import Dataset
+from foveal.data.sample import Dataset, Sample
+from foveal.data.splits import SET_ASIDE_KEY, find_set_aside
 from foveal.errors import FovealError, UsageError
-from foveal.evaluation.result_files import save_results
-from foveal.evaluation.scores import Scores, score
+from foveal.evaluation.result_files import ResultFiles
+from foveal.evaluation.scores import Scores, score_model
 from foveal.files import StrPath
-from foveal.runtime.model import Backend, Model, load
+from foveal.progress import log
+from foveal.runtime.load import Backend, load
+from foveal.runtime.model import Model
 
 
 def evaluate(
@@ -30,25 +34,48 @@ def evaluate(
     """Score a model on a data set. Their classes are matched by name.
 
     Args:
-        split: By default `val`; without one, `test`; without that, `train`.
-        images: The images' folder, if they lie apart from the labels.
+        model: A loaded model, or what `load` takes.
+        data, images: As for `read_dataset`.
+        split: By default `val`; without one, `test`; without that, the images that the model's training set aside,
+            or else all of them.
+        size, tile, iou, backend: As for `load`.
         save: A folder for the detections, as COCO JSON and as VOC's text files.
+
+    Returns:
+        Top-1 and top-5 accuracy, or VOC and COCO AP, overall and by class.
+
+    Raises:
+        FovealError: The data cannot be read, lacks the split, or shares no class with the model.
+
+    Example:
+        >>> foveal.evaluate("run", "my-photos", split="val").metrics["ap50"] > 0.5
+        True
     """
     loaded = load(model, backend=backend, size=size, tile=tile, iou=iou)
     if save is not None and loaded.card.task != "detect":
-        raise UsageError("--save writes detections. For a classifier's answers, use `foveal predict --json`.")
+        raise UsageError(f"{option('save')} writes detections. For a classifier's answers, use {verb('predict')}.")
     dataset = read(data, images, trust_sizes=False)
-    name = choose_split(dataset, split)
-    scores = score(loaded.tuned(conf=loaded.decoding.scoring_conf), dataset, dataset.splits[name])
-    scores = replace(scores, split=name, problems=dataset.problems + scores.problems)
-    if save is not None and parallel.rank() == 0:
-        save_results(scores, dataset, Path(save), loaded.decoding.voc_shift)
+    split, samples = _choose_split(dataset, split, loaded.card)
+    result_files = None if save is None else ResultFiles(Path(save), dataset, split)
+    scores = score_model(loaded.with_options(conf=loaded.decoding.scoring_conf).pipeline, dataset, samples)
+    scores = replace(scores, split=split, problems=dataset.problems + scores.problems)
+    if result_files and distributed.rank() == 0:
+        result_files.write(scores, loaded.decoding.voc_shift)
     return scores
 
 
-def choose_split(dataset: Dataset, wanted: str | None) -> str:
+def _choose_split(dataset: Dataset, wanted: str | None, card: Card) -> tuple[str, list[Sample]]:
+    splits = dataset.splits
+    if "train" in splits and "val" not in splits and (set_aside := find_set_aside(splits["train"], card)):
+        splits = {**splits, "val": set_aside}
+        if wanted is None and "test" not in splits:
+            log(f"The data names no splits, so the {len(set_aside)} images that training set aside are scored.")
     if wanted is None:
-        return next(name for name in ("val", "test", "train") if name in dataset.splits)
-    if (name := split_named(wanted)) is None or name not in dataset.splits or wanted.lower() == "trainval":
-        raise FovealError(f"{dataset.path}: has no split {wanted!r}. Choose from: {', '.join(dataset.splits)}.")
-    return name
+        name = next((name for name in ("val", "test") if name in dataset.splits), "val" if "val" in splits else "train")
+        if name == "train" and SET_ASIDE_KEY not in card.training and card.training.get("data") == dataset.name:
+            log("The model does not say which of these images it was trained on, so the scores may be too high.")
+        return name, splits[name]
+    named = split_named(wanted)
+    if named is None or named not in splits or wanted.lower() == "trainval":
+        raise FovealError(f"{dataset.path}: has no split {wanted!r}. Choose from: {', '.join(splits)}.")
+    return named, splits[named]

@@ -5,78 +5,104 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foveal import boxes as geometry
-from foveal.boxes import Flags, Floats
+from foveal.arrays import BoolArray, FloatArray, IntArray
+from foveal.boxes import box_area, box_intersection, box_iou, inclusive_boxes
+from foveal.card import Decoding
 from foveal.data.sample import Sample
 from foveal.results import Detections
 
+IOU_THRESHOLD = 0.5
+_TRUE_POSITIVE, _FALSE_POSITIVE, _IGNORED = 1, 0, -1
+
 
 @dataclass(frozen=True)
-class Curve:
-    """A class's detections, best first: their scores, whether each is right, and how many objects there were."""
+class PrecisionRecall:
+    """One class's precision-recall curve, with a point for each detection, best first.
 
-    scores: Floats
-    right: Flags
+    Attributes:
+        scores, is_true_positive: Of each detection.
+        objects: How many there were to find.
+
+    Example:
+        >>> curve = foveal.PrecisionRecall(np.array([0.9, 0.8]), np.array([True, False]), objects=2)
+        >>> curve.recall.tolist(), curve.average_precision()
+        ([0.5, 0.5], 0.5)
+    """
+
+    scores: FloatArray
+    is_true_positive: BoolArray
     objects: int
 
     @property
-    def recall(self) -> Floats:
-        return np.asarray(self.right.cumsum() / max(1, self.objects))
+    def recall(self) -> FloatArray:
+        return np.asarray(self.is_true_positive.cumsum() / max(1, self.objects))
 
     @property
-    def precision(self) -> Floats:
+    def precision(self) -> FloatArray:
         """The best precision at each recall or beyond."""
-        measured = self.right.cumsum() / np.arange(1, len(self.right) + 1)
+        measured = self.is_true_positive.cumsum() / np.arange(1, len(self.scores) + 1)
         return np.maximum.accumulate(measured[::-1])[::-1]
 
-    def all_points(self) -> float:
+    def average_precision(self) -> float:
         """The area under the curve, as VOC measures AP from 2010 on."""
-        return float(self.precision[self.right].sum() / self.objects)
+        return float(self.precision[self.is_true_positive].sum() / self.objects)
 
-    def eleven_points(self) -> float:
+    def eleven_point_average_precision(self) -> float:
         """VOC2007's AP. Recalls are compared in whole numbers, so that exactly 0.3 reaches 0.3."""
-        reached = np.searchsorted(10 * self.right.cumsum(), np.arange(11) * self.objects)
-        return float(np.append(self.precision, 0)[reached].mean())
+        reached = np.searchsorted(10 * self.is_true_positive.cumsum(), np.arange(11) * self.objects)
+        return float(np.pad(self.precision, (0, 1))[reached].mean())
 
 
-def curves(samples: Sequence[Sample], results: Sequence[Detections], shift: float = 0) -> dict[int, Curve]:
-    """The curve of every class that has an object that counts. Crowds count as difficult."""
-    verdicts = np.concatenate([_judge(sample, found, shift) for sample, found in zip(samples, results, strict=True)])
+def precision_recall_curves(
+    samples: Sequence[Sample], results: Sequence[Detections], decoding: Decoding | None = None
+) -> dict[int, PrecisionRecall]:
+    """The curve of every class that has an object that counts. Crowds count as difficult.
+
+    `decoding` says whether the model follows the conventions of RFB Net's authors rather than the VOC devkit's.
+    """
+    decoding = decoding or Decoding()
+    verdicts = np.concatenate([_match(sample, found, decoding) for sample, found in zip(samples, results, strict=True)])
     scores = np.concatenate([found.scores for found in results])
     class_ids = np.concatenate([found.class_ids for found in results])
     order = np.lexsort([-scores, class_ids])
-    order = order[verdicts[order] >= 0]
-    objects = np.bincount(np.concatenate([sample.class_ids[~(sample.difficult | sample.crowd)] for sample in samples]))
-    groups = np.split(order, np.searchsorted(class_ids[order], np.arange(1, len(objects) + 1)))
+    order = order[verdicts[order] != _IGNORED]
+    required = np.concatenate([sample.class_ids[~(sample.difficult | sample.crowd)] for sample in samples])
+    object_counts = np.bincount(required).tolist()
+    by_class = np.split(order, np.searchsorted(class_ids[order], np.arange(1, len(object_counts) + 1)))
     return {
-        class_id: Curve(scores[rows], verdicts[rows] > 0, count)
-        for class_id, (count, rows) in enumerate(zip(objects.tolist(), groups, strict=False))
-        if count
+        class_id: PrecisionRecall(scores[rows], verdicts[rows] == _TRUE_POSITIVE, objects)
+        for class_id, (objects, rows) in enumerate(zip(object_counts, by_class, strict=False))
+        if objects
     }
 
 
-def best_threshold(by_class: Sequence[Curve]) -> float | None:
+def best_f1_threshold(curves: Sequence[PrecisionRecall]) -> float | None:
     """The confidence with the best F1 over all classes, or None if nothing was found."""
-    if not any(curve.right.any() for curve in by_class):
+    if not any(curve.is_true_positive.any() for curve in curves):
         return None
-    scores = np.concatenate([curve.scores for curve in by_class])
+    scores = np.concatenate([curve.scores for curve in curves])
     order = np.argsort(-scores, kind="stable")
-    hits = np.concatenate([curve.right for curve in by_class])[order].cumsum()
-    best = (hits / (np.arange(1, len(hits) + 1) + sum(curve.objects for curve in by_class))).argmax()
-    return float(np.append(scores[order], 0)[best : best + 2].mean())
+    true_positives = np.concatenate([curve.is_true_positive for curve in curves])[order].cumsum()
+    detections, objects = np.arange(1, len(order) + 1), sum(curve.objects for curve in curves)
+    best = (2 * true_positives / (detections + objects)).argmax()
+    return float(np.pad(scores[order], (0, 1))[best : best + 2].mean())  # halfway to the next detection's score
 
 
-def _judge(sample: Sample, found: Detections, shift: float) -> Floats:
-    """For each detection, best first: 1 if right, 0 if wrong, -1 if it counts for nothing."""
-    verdicts = np.zeros(len(found))
-    if len(found) and len(sample.boxes):
-        guesses, truths = geometry.inclusive(found.boxes.astype(float) + shift), geometry.inclusive(sample.boxes)
-        alike = found.class_ids[:, None] == sample.class_ids
-        overlaps = geometry.iou(guesses, truths) * alike * ~sample.crowd
-        nearest, hits = overlaps.argmax(1), np.flatnonzero(overlaps.max(1) > 0.5)
-        if sample.crowd.any():
-            covered = geometry.intersection(guesses, truths) * alike * sample.crowd
-            verdicts[(covered.max(1) > 0.5 * geometry.area(guesses)) & (overlaps.max(1) <= 0.5)] = -1
-        verdicts[hits[np.unique(nearest[hits], return_index=True)[1]]] = 1
-        verdicts[hits[sample.difficult[nearest[hits]]]] = -1
+def _match(sample: Sample, found: Detections, decoding: Decoding) -> IntArray:
+    """The verdict on each of an image's detections, which come best first."""
+    verdicts = np.full(len(found), _FALSE_POSITIVE, np.int8)
+    if not len(found) or not len(sample.boxes):
+        return verdicts
+    boxes, truths = inclusive_boxes(found.boxes.astype(float) + decoding.voc_shift), inclusive_boxes(sample.boxes)
+    same_class = found.class_ids[:, None] == sample.class_ids
+    ious = box_iou(boxes, truths) * same_class * ~sample.crowd
+    # The devkit accepts an IoU of exactly one half. The scoring code of RFB Net's authors does not.
+    is_hit = ious.max(1) > IOU_THRESHOLD if decoding.inclusive else ious.max(1) >= IOU_THRESHOLD
+    if sample.crowd.any():
+        covered = box_intersection(boxes, truths) * same_class * sample.crowd
+        verdicts[(covered.max(1) > IOU_THRESHOLD * box_area(boxes)) & ~is_hit] = _IGNORED
+    hits, objects = np.flatnonzero(is_hit), ious.argmax(1)[is_hit]
+    first_hits = np.unique(objects, return_index=True)[1]
+    verdicts[hits[first_hits]] = _TRUE_POSITIVE
+    verdicts[hits[sample.difficult[objects]]] = _IGNORED
     return verdicts

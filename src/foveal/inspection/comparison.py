@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from foveal.boxes import Flags
-from foveal.inspection.effective import Heat, effective_fields
+from foveal.arrays import BoolArray
+from foveal.inspection.effective import Heatmap, effective_fields
 from foveal.inspection.fields import trace
 from foveal.nn import RFB
 from foveal.nn.layers import DeformableConv
+from foveal.seeding import seeded
 
 BLOCKS = {
     "Inception": "inception",
@@ -25,21 +26,18 @@ SIDE, _CHANNELS = 19, 48
 class Picture(NamedTuple):
     """The cells that each branch reads, and the branches' joint effective field."""
 
-    taps: list[Flags]
-    heat: Heat
+    taps: list[BoolArray]
+    heat: Heatmap
 
 
 def compare_blocks() -> dict[str, Picture]:
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+    with seeded(0):
         return {title: _picture(variant) for title, variant in BLOCKS.items()}
 
 
 def _picture(variant: str) -> Picture:
-    block, noise = (
-        RFB(_CHANNELS, variant=variant, momentum=1).requires_grad_(False),
-        torch.randn(6, _CHANNELS, SIDE, SIDE),
-    )
+    block = RFB(_CHANNELS, variant=variant, momentum=1).requires_grad_(False)
+    noise = torch.randn(6, _CHANNELS, SIDE, SIDE)
     for layer in block.modules():
         if isinstance(layer, DeformableConv):  # stands in for learned offsets
             nn.init.normal_(layer.offsets.get_parameter("bias"), std=1.6)
@@ -48,5 +46,5 @@ def _picture(variant: str) -> Picture:
     centre = trace(block.eval(), noise[:1], ["shortcut"])["shortcut"]
     heats = [heat.values for heat in effective_fields(block, noise, dict.fromkeys(names, centre)).values()]
     return Picture(
-        [values > 1e-3 * values.max() for values in heats], Heat(np.mean(heats, axis=0), (SIDE // 2, SIDE // 2))
+        [values > 1e-3 * values.max() for values in heats], Heatmap(np.mean(heats, axis=0), (SIDE // 2, SIDE // 2))
     )

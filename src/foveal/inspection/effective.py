@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from foveal.boxes import Floats
+from foveal.arrays import FloatArray
 from foveal.inspection.fields import Field
 from foveal.models.detector import Detector
 
 
-class Heat(NamedTuple):
+class Heatmap(NamedTuple):
     """A gradient's size per pixel, summing to one, and its cell's centre as x, y."""
 
-    values: Floats
+    values: FloatArray
     centre: tuple[float, float]
 
     def radius(self, share: float = 0.5) -> float:
@@ -35,10 +35,10 @@ class Answer(NamedTuple):
     class_id: int
     score: float
     box: list[float] | None
-    heat: Floats
+    heat: FloatArray
 
 
-def effective_fields(network: nn.Module, images: Tensor, fields: Mapping[str, Field]) -> dict[str, Heat]:
+def effective_fields(network: nn.Module, images: Tensor, fields: Mapping[str, Field]) -> dict[str, Heatmap]:
     """For each named layer, the gradient of its central cell's energy, averaged over the images."""
     energies: dict[str, Tensor] = {}
 
@@ -48,7 +48,7 @@ def effective_fields(network: nn.Module, images: Tensor, fields: Mapping[str, Fi
             cell = cell.narrow(axis.dim, len(axis.first) // 2, 1)
         energies[name] = cell.square().sum()
 
-    totals: dict[str, Floats] = dict.fromkeys(fields, np.zeros(images.shape[2:]))
+    totals: dict[str, FloatArray] = dict.fromkeys(fields, np.zeros(images.shape[2:]))
     with ExitStack() as hooks, torch.enable_grad():
         for name in fields:
             hooks.enter_context(network.get_submodule(name).register_forward_hook(partial(note, name)))
@@ -59,7 +59,7 @@ def effective_fields(network: nn.Module, images: Tensor, fields: Mapping[str, Fi
         name: [(axis.first + axis.last)[len(axis.first) // 2] / 2 for axis in field.axes]
         for name, field in fields.items()
     }
-    return {name: Heat(totals[name], (float(x), float(y))) for name, (y, x) in centres.items()}
+    return {name: Heatmap(totals[name], (float(x), float(y))) for name, (y, x) in centres.items()}
 
 
 @torch.enable_grad()
@@ -71,10 +71,10 @@ def explain(network: nn.Module, image: Tensor, class_id: int | None) -> Answer:
     class_id = int(scores.amax(0).argmax()) if class_id is None else class_id
     row = int(scores[:, class_id].argmax())
     box = detector.boxes(output)[0, row].clamp(0, 1).tolist() if detector else None
-    logit = output.logits[0, row, class_id + detector.background] if detector else output[0, class_id]
+    logit = output.logits[0, row, class_id + detector.has_background] if detector else output[0, class_id]
     return Answer(class_id, scores[row, class_id].item(), box, _heat(logit, image))
 
 
-def _heat(value: Tensor, image: Tensor) -> Floats:
+def _heat(value: Tensor, image: Tensor) -> FloatArray:
     size = torch.autograd.grad(value, image, retain_graph=True)[0][0].abs().sum(0).double().cpu().numpy()
     return np.asarray(size / max(size.sum(), 1e-300))

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from foveal.data.images import Pixels
+from foveal.arrays import ImageArray
+from foveal.data.resize import resize
 from foveal.nn import record_selection
-from foveal.runtime.preprocess import resize
 
 FACTORS = (1.0, 1.5, 2.0)
 
 
-def enlarged(pixels: Pixels, factor: float) -> Pixels:
+def enlarged(pixels: ImageArray, factor: float) -> ImageArray:
     """The image's centre, scaled back to the whole size."""
     rows, columns = pixels.shape[:2]
     top, left = (round(side * (1 - 1 / factor) / 2) for side in (rows, columns))
@@ -23,7 +23,10 @@ def enlarged(pixels: Pixels, factor: float) -> Pixels:
 
 @torch.no_grad()
 def enlargement(
-    network: nn.Module, normalise: Callable[[Sequence[Pixels]], Tensor], images: Sequence[Pixels], labels: Sequence[str]
+    network: nn.Module,
+    normalise: Callable[[Sequence[ImageArray]], Tensor],
+    images: Sequence[ImageArray],
+    labels: Sequence[str],
 ) -> dict[str, Any] | None:
     """The widest branch's weight minus the narrowest's, at each factor. None if the network selects nothing.
 

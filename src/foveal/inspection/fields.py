@@ -13,7 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from foveal.boxes import Floats, Integers
+from foveal.arrays import FloatArray, IntArray
+from foveal.models.dinov2 import TOKEN_STRIDE, DINOv2Encoder
 
 _MIXING = ("group_norm", "instance_norm", "flip", "roll", "cumsum", "grid_sampler", "matmul", "bmm", "einsum")
 """Operations that keep a map's shape, though a cell may then depend on any other."""
@@ -23,14 +24,14 @@ class Axis(NamedTuple):
     """For each cell along a tensor's dimension `dim`, the first and last pixel that it sees, padding included."""
 
     dim: int
-    first: Floats
-    last: Floats
+    first: FloatArray
+    last: FloatArray
     stride: float
 
-    def reading(self, low: Integers, high: Integers, step: float) -> Axis:
+    def reading(self, low: IntArray, high: IntArray, step: float) -> Axis:
         """The axis of a map whose every cell reads this one's cells from `low` to `high`."""
 
-        def at(pixels: Floats, cells: Integers) -> Floats:
+        def at(pixels: FloatArray, cells: IntArray) -> FloatArray:
             inside = cells.clip(0, len(pixels) - 1)
             return np.asarray(pixels[inside] + (cells - inside) * self.stride)
 
@@ -61,24 +62,32 @@ class Field:
 
 def trace(network: nn.Module, images: Tensor, layers: Iterable[str]) -> dict[str, Field]:
     """The field of each named layer's output, in the order in which they run."""
-    follower, found = _Follower(), {}
+    tracer, found = _FieldTracer(), {}
 
     def note(name: str, _layer: nn.Module, _inputs: object, output: object) -> None:
-        if (field := follower.fields.get(tree_leaves(output)[0])) and field.axes:
+        if (field := tracer.fields.get(tree_leaves(output)[0])) and field.axes:
             found[name] = field
 
+    def note_tokens(_encoder: nn.Module, _inputs: object, tokens: Tensor) -> None:
+        """A transformer's token sees its own patch and, through attention, the whole image."""
+        starts = {dim: TOKEN_STRIDE * np.arange(tokens.shape[dim], dtype=float) for dim in (-2, -1)}
+        axes = (Axis(dim, first, first + TOKEN_STRIDE - 1, TOKEN_STRIDE) for dim, first in starts.items())
+        tracer.fields[tokens] = Field(tuple(axes), whole=True)
+
     with ExitStack() as hooks, torch.inference_mode():  # which keeps operations such as `linear` in one piece
+        for encoder in (layer for layer in network.modules() if isinstance(layer, DINOv2Encoder)):
+            hooks.enter_context(encoder.register_forward_hook(note_tokens))
         for name in layers:
             hooks.enter_context(network.get_submodule(name).register_forward_hook(partial(note, name)))
         images = images.clone()
         pixels = {dim: np.arange(images.shape[dim], dtype=float) for dim in (-2, -1)}
-        follower.fields[images] = Field(tuple(Axis(dim, each, each, 1) for dim, each in pixels.items()))
-        with follower:
+        tracer.fields[images] = Field(tuple(Axis(dim, each, each, 1) for dim, each in pixels.items()))
+        with tracer:
             network(images)
     return found
 
 
-class _Follower(TorchDispatchMode):
+class _FieldTracer(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.fields = WeakIdKeyDictionary()
@@ -136,7 +145,7 @@ def _along(name: str, given: Mapping[str, Any], axis: Axis, count: int, dimensio
         return axis.reading(cells * stride - padding, cells * stride - padding + reach, stride)
     if name.startswith("adaptive_") and count > 1:
         return axis.reading((cells * ratio).astype(int), np.ceil((cells + 1) * ratio).astype(int) - 1, ratio)
-    if name.startswith("upsample_nearest"):
+    if name.startswith(("upsample_nearest", "pixel_shuffle")):
         nearest = (cells * ratio).astype(int)
         return axis.reading(nearest, nearest, ratio)
     if name.startswith("upsample_bi"):

@@ -7,9 +7,11 @@ import cv2
 import numpy as np
 
 from foveal import plots
-from foveal.data.images import Pixels
+from foveal.arrays import ImageArray
+from foveal.boxes import denormalise_boxes
+from foveal.data.images import image_size
 from foveal.inspection.comparison import SIDE, Picture
-from foveal.inspection.effective import Answer, Heat
+from foveal.inspection.effective import Answer, Heatmap
 
 Facts = Mapping[str, Any]
 _PANEL, _CHART = (2.3, 2.4), (4.6, 2.9)
@@ -41,7 +43,7 @@ def growth(layers: Sequence[Facts], side: int) -> bytes:
     return _figure(paint, _CHART)
 
 
-def field(heat: Heat, title: str) -> bytes:
+def field(heat: Heatmap, title: str) -> bytes:
     def paint(axes: Any) -> None:
         from matplotlib.patches import Circle
 
@@ -52,7 +54,7 @@ def field(heat: Heat, title: str) -> bytes:
     return _figure(paint, _PANEL, title)
 
 
-def overlay(pixels: Pixels, answer: Answer, aspect: float, title: str) -> bytes:
+def overlay(pixels: ImageArray, answer: Answer, aspect: float, title: str) -> bytes:
     """`aspect` is a pixel's height over its width, which undoes the network's stretching."""
 
     def paint(axes: Any) -> None:
@@ -63,7 +65,7 @@ def overlay(pixels: Pixels, answer: Answer, aspect: float, title: str) -> bytes:
         axes.imshow((0.75 * pixels).astype(np.uint8))
         axes.imshow(smooth, cmap="magma", alpha=0.9 * smooth.clip(0) ** 0.7, vmin=-0.3, aspect=aspect)
         if answer.box:
-            x1, y1, x2, y2 = np.multiply(answer.box, pixels.shape[1::-1] * 2) - 0.5
+            x1, y1, x2, y2 = denormalise_boxes(np.array(answer.box), image_size(pixels)) - 0.5
             axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color="white", linewidth=1))
         axes.set_axis_off()
 

@@ -1,49 +1,66 @@
 """`foveal inspect`: a network's receptive fields and kernel selection, as numbers and as a page."""
 
 import copy
-import os
 from collections.abc import Sequence
-from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from foveal import files
+from foveal import files, machine
+from foveal.arrays import ImageArray
 from foveal.card import Card, Preprocessing, SizeLike
-from foveal.data.images import Pixels, Source, drawn_image
-from foveal.data.read import read_dataset
-from foveal.data.sample import Dataset
-from foveal.data.sources import expand
-from foveal.errors import FovealError, UsageError, require_range, unknown
+from foveal.compile.end_to_end import Normalise
+from foveal.errors import FovealError, UsageError, require_range, unknown_name
 from foveal.files import StrPath
 from foveal.inspection import page
 from foveal.inspection.comparison import compare_blocks
 from foveal.inspection.effective import effective_fields, explain
 from foveal.inspection.enlargement import enlargement
 from foveal.inspection.fields import Field, trace
+from foveal.inspection.photos import choose_photos, labelled_source
 from foveal.inspection.sizes import object_sizes
 from foveal.models.detector import Detector, Head
-from foveal.models.graph import Normalise
-from foveal.models.locate import is_export, locate, looks_like_a_name
-from foveal.models.store import has_weights, open_model, untrained
 from foveal.nn import RFB, SKConv
-from foveal.progress import printable, say
-from foveal.runtime.preprocess import fit, read_for
+from foveal.progress import log
+from foveal.weights.networks import load_network, random_network
+from foveal.weights.resolve import resolve
 
 AVERAGED, EXPLAINED = 8, 4
 """The most images whose gradients are averaged, and that are shown with an answer."""
 
 
-class _Photo(NamedTuple):
-    file: str
-    label: str
-    pixels: Pixels
-    aspect: float
+class Inspection(TypedDict):
+    """What `inspect` measured, as `foveal inspect --json` prints it.
+
+    Attributes:
+        images, drawn: How many images were used, and whether they were synthetic.
+        levels, layers: Each one's name, stride and theoretical field; for levels, also the effective radius.
+        answers: The detections or classes whose gradients the page shows.
+        enlargement: How selection changes as objects grow, if the network selects.
+        objects: The sizes of a data set's boxes, with a suggestion.
+        blocks: Five rival blocks' sampling patterns and effective fields.
+
+    Example:
+        >>> list(foveal.Inspection.__annotations__)[:3]
+        ['model', 'size', 'images']
+    """
+
+    model: str
+    size: list[int]
+    images: int
+    drawn: bool
+    levels: list[dict[str, Any]]
+    layers: list[dict[str, Any]]
+    answers: list[dict[str, Any]]
+    enlargement: dict[str, Any] | None
+    objects: dict[str, Any] | None
+    blocks: dict[str, dict[str, float]]
 
 
+@machine.torch_threads()
 def inspect(
     model: StrPath | nn.Module,
     *sources: StrPath,
@@ -52,16 +69,27 @@ def inspect(
     label: str | None = None,
     images: StrPath | None = None,
     limit: int = 50,
-) -> dict[str, Any]:
-    """Measure a network's receptive fields and kernel selection, and return the numbers.
+) -> Inspection:
+    """Measure a network's receptive fields and kernel selection.
 
     Args:
         model: A registry name, a model file, or any module that takes RGB images with ImageNet's normalisation.
-        sources: Images, folders or globs, or one labelled data set. By default, drawn images.
+        *sources: Images, folders or globs, or one labelled data set. By default, synthetic images.
         out: An HTML page to write.
+        size: The network's input, in place of the card's.
         label: The class whose best answer is laid over the photos. By default, each photo's best.
         images: The images' folder, if they lie apart from the labels.
         limit: The most images to use.
+
+    Returns:
+        The numbers that the page shows.
+
+    Raises:
+        FovealError: The model has no convolutions or is an export, or no image can be read.
+
+    Example:
+        >>> foveal.inspect(torch.nn.Conv2d(3, 8, 5), size=32)["levels"][0]["field"]
+        [5, 5]
     """
     require_range("limit", limit, 1)
     if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
@@ -69,12 +97,12 @@ def inspect(
     network, card = _open(model)
     card = card.resized(size)
     if label is not None and label not in card.classes:
-        raise unknown("class", label, card.classes)
-    dataset = _labelled(sources, images)
-    photos = _photos(sources, dataset, card, limit)
+        raise unknown_name("class", label, card.classes)
+    dataset = labelled_source(sources, images)
+    photos = choose_photos(sources, dataset, card, limit)
     normaliser = Normalise(card)
 
-    def normalise(batch: Sequence[Pixels]) -> Tensor:
+    def normalise(batch: Sequence[ImageArray]) -> Tensor:
         tensor: Tensor = normaliser(torch.from_numpy(np.stack(batch)))
         return tensor
 
@@ -85,15 +113,14 @@ def inspect(
     levels = _levels(network, layers)
     heats = effective_fields(network, inputs, levels)
     shown = photos[:EXPLAINED] if _gives_scores(network, inputs[:1]) else []
-    answers = [
-        explain(network, normalise([p.pixels]), None if label is None else card.classes.index(label)) for p in shown
-    ]
+    class_id = None if label is None else card.classes.index(label)
+    answers = [explain(network, normalise([photo.pixels]), class_id) for photo in shown]
     blocks = compare_blocks()
     rows: list[dict[str, Any]] = [
         _row(name, field) | {"radius": round(heats[name].radius(), 1)} for name, field in levels.items()
     ]
     finest, widest = min(max(row["stride"]) for row in rows), max(max(row["field"]) for row in rows)
-    facts: dict[str, Any] = {
+    facts: Inspection = {
         "model": card.architecture,
         "size": list(card.preprocessing.size),
         "images": len(photos),
@@ -109,7 +136,7 @@ def inspect(
             for p, a in zip(shown, answers, strict=True)
         ],
         "enlargement": enlargement(network, normalise, [p.pixels for p in photos], [p.label for p in photos]),
-        "objects": dataset and object_sizes(dataset, card.preprocessing.size, finest, widest),
+        "objects": object_sizes(dataset, card.preprocessing.size, finest, widest) if dataset else None,
         "blocks": {
             title: {"cells": int(np.any(each.taps, axis=0).sum()), "radius": round(each.heat.radius(), 1)}
             for title, each in blocks.items()
@@ -123,59 +150,16 @@ def inspect(
 
 def _open(model: StrPath | nn.Module) -> tuple[nn.Module, Card]:
     if isinstance(model, nn.Module):
-        card = Card(
-            architecture=type(model).__name__, task="classify", classes=(), preprocessing=Preprocessing(size=(224, 224))
-        )
+        preprocessing = Preprocessing(size=(224, 224))
+        card = Card(architecture=type(model).__name__, task="classify", classes=(), preprocessing=preprocessing)
         network = copy.deepcopy(model).cpu().float()
-    elif looks_like_a_name(model) and not has_weights(str(model)):
-        say(f"{model} comes without trained weights, so only its theoretical fields mean much.")
-        network, card = untrained(str(model))
-    elif is_export(path := locate(model)):
-        raise UsageError(f"{path}: an export has no gradients. Give the model file that it was made from.")
+    elif (ref := resolve(model)).architecture and not ref.has_weights:
+        log(f"{model} comes without trained weights, so only its theoretical fields mean much.")
+        network, card = random_network(ref.architecture)
     else:
-        network, card = open_model(path)
+        file = ref.read()
+        network, card = load_network(file), file.card
     return network.eval().requires_grad_(False), card
-
-
-def _labelled(sources: Sequence[StrPath], images: StrPath | None) -> Dataset | None:
-    """The data set that a single source is, if it is one."""
-    if len(sources) != 1 or not (
-        os.path.isdir(sources[0]) or str(sources[0]).lower().endswith((".json", ".yaml", ".yml", ".csv"))
-    ):
-        return None
-    try:
-        return read_dataset(sources[0], images=images)
-    except FovealError as error:
-        if not os.path.isdir(sources[0]) or images:
-            raise
-        say(f"No labels are used. ({error})")
-        return None
-
-
-def _photos(sources: Sequence[StrPath], dataset: Dataset | None, card: Card, limit: int) -> list[_Photo]:
-    """Up to `limit` images as the network gets them. Classes take turns."""
-    groups: dict[str, list[tuple[str, Source]]] = {}
-    if dataset:
-        for sample in dataset.splits.get("val") or next(iter(dataset.splits.values())):
-            name = printable(dataset.classes[sample.class_ids[0]]) if dataset.task == "classify" else ""
-            groups.setdefault(name, []).append((sample.file, sample.source))
-    elif sources:
-        groups[""] = [(item.source, item.source) for item in expand(sources) if item.kind == "image"]
-    else:
-        groups[""] = [("", drawn_image(card.preprocessing.size, seed)) for seed in range(AVERAGED)]
-    turns = zip_longest(*([(name, *each) for each in group] for name, group in groups.items()))
-    (width, height), photos = card.preprocessing.size, []
-    for name, file, source in islice(filter(None, chain.from_iterable(turns)), limit):
-        try:
-            pixels, (columns, rows) = read_for(source, card.preprocessing)
-        except FovealError as error:
-            say(error)
-            continue
-        aspect = 1 if card.preprocessing.crop else rows / height / (columns / width)
-        photos.append(_Photo(file, name, fit(pixels, card.preprocessing, (columns, rows)), aspect))
-    if not photos:
-        raise FovealError(f"{sources[0]}: has no image that can be read. Check the path.")
-    return photos
 
 
 def _layer_names(network: nn.Module) -> list[str]:

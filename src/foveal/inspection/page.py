@@ -7,17 +7,17 @@ from typing import Any
 
 import jinja2
 
-from foveal.data.images import Pixels
+from foveal.arrays import ImageArray
 from foveal.inspection import figures
 from foveal.inspection.comparison import Picture
-from foveal.inspection.effective import Answer, Heat
+from foveal.inspection.effective import Answer, Heatmap
 from foveal.progress import printable
 
 
 def render(
     facts: Mapping[str, Any],
-    heats: Mapping[str, Heat],
-    answers: Sequence[tuple[Pixels, Answer, float]],
+    heats: Mapping[str, Heatmap],
+    answers: Sequence[tuple[ImageArray, Answer, float]],
     blocks: Mapping[str, Picture],
 ) -> str:
     """`answers` holds each explained image with its pixels' aspect."""

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from foveal import boxes as geometry
+from foveal.boxes import box_area
+from foveal.caller import option
 from foveal.card import Size
 from foveal.data.sample import Dataset
 
@@ -20,24 +21,19 @@ def object_sizes(dataset: Dataset, size: Size, finest_stride: float, widest_fiel
         return None
     photos = np.array([sample.size for sample in samples])
     scaled = [sample.boxes * np.tile(size / photo, 2) for sample, photo in zip(samples, photos, strict=True)]
-    sides = np.sqrt(geometry.area(np.concatenate(scaled)))
+    sides = np.sqrt(box_area(np.concatenate(scaled)))
     small, median, large = np.percentile(sides, [20, 50, 80])
     growth = CELLS * finest_stride / small
     detail = float(np.median(np.sqrt(photos.prod(1) / math.prod(size))))
 
     facts = f"Four objects in five span {small:.0f} pixels or more, and the finest cells lie {finest_stride:.0f} apart."
     if growth > 2 and detail > 2:
-        advice = (
-            f"Use --tile {_round(max(size) * max(1, detail / growth))}, so that small objects reach the network larger."
-        )
+        tile = _round_up(max(size) * max(1, detail / growth))
+        advice = f"Use {option('tile', tile)}, so that small objects reach the network larger."
     elif growth > 1:
-        advice = "Use --size {}x{}, so that small objects span more cells.".format(
-            *(_round(side * min(growth, 3)) for side in size)
-        )
+        advice = f"Use {option('size', _scaled(size, min(growth, 3)))}, so that small objects span more cells."
     elif growth < 0.3 or large > widest_field:
-        advice = "The objects are large: --size {}x{} should do, and is quicker.".format(
-            *(_round(side * 0.7) for side in size)
-        )
+        advice = f"The objects are large: {option('size', _scaled(size, 0.7))} should do, and is quicker."
     else:
         advice = "The input size suits these objects."
     counts, edges = np.histogram(sides, np.geomspace(min(4, sides.min()), max(*size, sides.max()), 33))
@@ -51,5 +47,9 @@ def object_sizes(dataset: Dataset, size: Size, finest_stride: float, widest_fiel
     }
 
 
-def _round(side: float) -> int:
+def _scaled(size: Size, factor: float) -> str:
+    return f"{_round_up(size[0] * factor)}x{_round_up(size[1] * factor)}"
+
+
+def _round_up(side: float) -> int:
     return 32 * math.ceil(side / 32)

@@ -1,1 +1,1 @@
-"""The registry, the networks, their files, and their conversion to a graph."""
+"""The architectures and their registry. Nothing here reads a file or chooses a device."""

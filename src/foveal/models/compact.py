@@ -1,4 +1,4 @@
-"""foveal's own detector: an ImageNet backbone, a neck of selective RFBs, and an anchor-free head."""
+"""foveal's own detector: a pretrained backbone, a neck of selective RFBs, and an anchor-free head."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,9 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional
 
-from foveal.models.detector import Detector, Head, Level
+from foveal.models.detector import Detector, Head
+from foveal.models.dinov2 import DINOv2Pyramid
+from foveal.models.priors import Level
 from foveal.models.pyramid import STRIDES, SKNetPyramid, TimmPyramid
 from foveal.nn import DESIGNS, RFB
 from foveal.nn.layers import ConvNorm
@@ -16,39 +18,68 @@ PRIOR_STRIDES = 4
 """Each cell has one square prior, this many strides wide. It only sets the scale of the offsets."""
 
 
-class Compact(Detector):
-    """Works from the coarsest map down, with one block and one head for each of the strides 8, 16 and 32.
+class CompactDetector(Detector):
+    """A feature pyramid of RFBs, with one head for each of the strides 8, 16 and 32.
 
     Args:
         widths: The neck's channels at each stride.
         block: An RFB variant, or `none`.
+        depths: The number of blocks at each stride of the top-down path.
+        bottom_up: Add a path from the finest map back to the coarsest, as in PANet (Liu et al., 2018).
     """
 
-    background = False
+    has_background = False
     variances = (0.5, 1.0)
 
     def __init__(
-        self, classes: int, backbone: SKNetPyramid | TimmPyramid, *, widths: Sequence[int], block: str = "selective"
+        self,
+        classes: int,
+        backbone: SKNetPyramid | TimmPyramid | DINOv2Pyramid,
+        *,
+        widths: Sequence[int],
+        block: str = "selective",
+        depths: Sequence[int] = (1, 1, 1),
+        bottom_up: bool = False,
     ) -> None:
         super().__init__()
         self.backbone = backbone
-        self.laterals = nn.ModuleList(
+        steps = list(pairwise(widths))
+        self.lateral_convs = nn.ModuleList(
             ConvNorm(channels, width, relu=False) for channels, width in zip(backbone.channels, widths, strict=True)
         )
-        self.descents = nn.ModuleList(ConvNorm(coarse, fine, relu=False) for fine, coarse in pairwise(widths))
-        self.blocks = nn.ModuleList(_block(width, block) for width in widths)
+        self.top_down_convs = nn.ModuleList(ConvNorm(coarse, fine, relu=False) for fine, coarse in steps)
+        self.top_down_blocks = nn.ModuleList(
+            _stage(width, block, depth) for width, depth in zip(widths, depths, strict=True)
+        )
+        self.bottom_up_convs, self.bottom_up_blocks = nn.ModuleList(), nn.ModuleList()
+        for fine, coarse in steps if bottom_up else []:
+            self.bottom_up_convs.append(ConvNorm(fine, coarse, 3, stride=2, relu=False))
+            self.bottom_up_blocks.append(_block(coarse, block))
         self.towers = nn.ModuleList(ConvNorm(width, width, 3) for width in widths)
         self.heads = nn.ModuleList(Head(_predictor(width, 4, 0), _predictor(width, classes, -4.6)) for width in widths)
         self.levels = tuple(Level(((PRIOR_STRIDES * stride,) * 2,), stride) for stride in STRIDES)
 
     def features(self, images: Tensor) -> list[Tensor]:
-        maps = self.backbone(images)
-        for index in reversed(range(len(maps))):
-            merged = self.laterals[index](maps[index])
-            if index < len(self.descents):
-                merged = merged + functional.interpolate(self.descents[index](maps[index + 1]), merged.shape[2:])
-            maps[index] = self.blocks[index](merged.relu_())
+        return self.neck(self.backbone(images))
+
+    def neck(self, backbone_maps: Sequence[Tensor]) -> list[Tensor]:
+        """From the backbone's three maps to those that the heads read."""
+        maps = list(backbone_maps)
+        for level in reversed(range(len(maps))):
+            merged = self.lateral_convs[level](maps[level])
+            if level + 1 < len(maps):
+                top_down = self.top_down_convs[level](maps[level + 1])
+                merged = merged + functional.interpolate(top_down, merged.shape[2:])
+            maps[level] = self.top_down_blocks[level](merged.relu_())
+        for level, (conv, block) in enumerate(zip(self.bottom_up_convs, self.bottom_up_blocks, strict=True), 1):
+            merged = maps[level] + conv(maps[level - 1])
+            maps[level] = block(merged.relu_())
         return [tower(features) for tower, features in zip(self.towers, maps, strict=True)]
+
+
+def _stage(width: int, variant: str, depth: int) -> nn.Module:
+    blocks = [_block(width, variant) for _ in range(depth)]
+    return blocks[0] if depth == 1 else nn.Sequential(*blocks)
 
 
 def _block(width: int, variant: str) -> nn.Module:

@@ -1,36 +1,30 @@
-"""What all detectors share: priors that follow the feature maps, heads, and box coding."""
+"""What all detectors share: their heads, their output, and the box coder."""
 
-from collections.abc import Sequence
-from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from foveal.boxes import Floats
 from foveal.card import Size
+from foveal.models.priors import Level, PriorGrid, make_priors
 
 
-class Level(NamedTuple):
-    """The priors of one feature map: their widths and heights in pixels, and the pixels between cells.
+class DetectorOutput(NamedTuple):
+    """A detector's output for N images and P priors, ordered by level, row, column and shape.
 
-    Without a `step`, the cells divide the image evenly.
+    Attributes:
+        offsets: Shape (N, P, 4).
+        logits: Shape (N, P, classes), after a first column for the background if the detector has one.
+        priors: Centre x, centre y, width and height as fractions of the image, shape (P, 4).
+
+    Example:
+        >>> foveal.create("foveal-n", classes=3)(torch.zeros(1, 3, 64, 64)).logits.shape
+        torch.Size([1, 84, 3])
     """
 
-    shapes: tuple[tuple[float, float], ...]
-    step: float | None = None
-
-
-class Raw(NamedTuple):
-    """A detector's output for P priors, ordered by level, row, column and shape."""
-
     offsets: Tensor
-    """(N, P, 4)"""
     logits: Tensor
-    """(N, P, classes), after a first column for the background if the detector has one."""
     priors: Tensor
-    """(P, 4): centre x, centre y, width and height, as fractions of the image."""
 
 
 class Head(nn.Module):
@@ -45,9 +39,16 @@ class Head(nn.Module):
 
 
 class Detector(nn.Module):
-    """A single-shot detector. Maps (N, 3, H, W) to `Raw`, in training and evaluation alike."""
+    """A single-shot detector. Maps (N, 3, H, W) to a `DetectorOutput`, in training and evaluation alike.
 
-    background = True
+    Example:
+        >>> detector = foveal.create("foveal-n", classes=3)
+        >>> output = detector(torch.zeros(1, 3, 64, 64))
+        >>> detector.boxes(output).shape, detector.scores(output).shape
+        (torch.Size([1, 84, 4]), torch.Size([1, 84, 3]))
+    """
+
+    has_background = True
     """Whether scores are a softmax with a background class, as in SSD, rather than one sigmoid per class."""
     variances = (0.1, 0.2)
     """What one unit of offset is worth: of a prior's size for the centre, and of its logarithm for the size."""
@@ -58,7 +59,7 @@ class Detector(nn.Module):
         """The map that each head reads."""
         raise NotImplementedError
 
-    def forward(self, images: Tensor) -> Raw:
+    def forward(self, images: Tensor) -> DetectorOutput:
         maps = self.features(images)
         offsets, logits = [], []
         for head, level, features in zip(self.heads, self.levels, maps, strict=True):
@@ -66,53 +67,36 @@ class Detector(nn.Module):
             level_offsets, level_logits = head(features)
             offsets.append(level_offsets.reshape(-1, count, 4))
             logits.append(level_logits.reshape(-1, count, level_logits.shape[3] // len(level.shapes)))
-        layout = self.levels, tuple(map(_size, maps)), _size(images), self.background
-        priors = _on_gpu(images.device, *layout) if images.is_cuda else torch.tensor(lay_priors(*layout))
-        return Raw(torch.cat(offsets, 1), torch.cat(logits, 1), priors)
+        grid = PriorGrid(self.levels, tuple(map(_size, maps)), _size(images), clamp=self.has_background)
+        return DetectorOutput(torch.cat(offsets, 1), torch.cat(logits, 1), make_priors(grid, images))
 
-    def boxes(self, raw: Raw) -> Tensor:
+    def boxes(self, output: DetectorOutput) -> Tensor:
         """Decoded x1, y1, x2, y2 as fractions of the image, shape (N, P, 4)."""
-        offsets, sizes = raw.offsets.float(), raw.priors[:, 2:]
-        centres = raw.priors[:, :2] + offsets[..., :2] * (self.variances[0] * sizes)
-        halves = (offsets[..., 2:] * self.variances[1]).clamp(max=10).exp() * (sizes / 2)
-        return torch.cat([centres - halves, centres + halves], dim=-1)
+        offsets, prior_sizes = output.offsets.float(), output.priors[:, 2:]
+        centres = output.priors[:, :2] + offsets[..., :2] * (self.variances[0] * prior_sizes)
+        half_sizes = (offsets[..., 2:] * self.variances[1]).clamp(max=10).exp() * (prior_sizes / 2)
+        return torch.cat([centres - half_sizes, centres + half_sizes], dim=-1)
 
     def encode(self, boxes: Tensor, priors: Tensor) -> Tensor:
         """The offsets that `boxes` decodes into these boxes."""
-        centres, sizes = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
+        centres = (boxes[..., :2] + boxes[..., 2:]) / 2
+        sizes = boxes[..., 2:] - boxes[..., :2]
         shifts = (centres - priors[..., :2]) / (self.variances[0] * priors[..., 2:])
-        return torch.cat([shifts, (sizes / priors[..., 2:]).clamp(min=1e-6).log() / self.variances[1]], dim=-1)
+        log_scales = (sizes / priors[..., 2:]).clamp(min=1e-6).log() / self.variances[1]
+        return torch.cat([shifts, log_scales], dim=-1)
 
-    def scores(self, raw: Raw) -> Tensor:
+    def scores(self, output: DetectorOutput) -> Tensor:
         """Probabilities of the real classes, shape (N, P, classes)."""
-        logits = raw.logits.float()
-        if self.background and logits.shape[-1] == 2:  # a softmax over so few values is slow
+        logits = output.logits.float()
+        if not self.has_background:
+            return logits.sigmoid()
+        if logits.shape[-1] == 2:  # a softmax over so few values is slow
             return (logits[..., 1:] - logits[..., :1]).sigmoid()
-        return logits.softmax(-1)[..., 1:] if self.background else logits.sigmoid()
+        return logits.softmax(-1)[..., 1:]
 
 
 def _size(features: Tensor) -> Size:
     return int(features.shape[3]), int(features.shape[2])
-
-
-@lru_cache(maxsize=16)
-def lay_priors(levels: Sequence[Level], maps: Sequence[Size], size: Size, clamp: bool) -> Floats:
-    """Priors for feature maps of these sizes. SSD clamps their centres and sizes, not their corners."""
-    rows = []
-    for level, (columns, lines) in zip(levels, maps, strict=True):
-        step = np.full(2, level.step) if level.step else np.divide(size, (columns, lines))
-        centres = (np.stack(np.meshgrid(np.arange(columns), np.arange(lines)), axis=-1) + 0.5) * step
-        paired = np.broadcast_arrays(centres[:, :, None], np.array(level.shapes))
-        rows.append(np.concatenate(paired, axis=-1).reshape(-1, 4))
-    priors: Floats = (np.concatenate(rows) / (size * 2)).astype(np.float32)
-    return priors.clip(0, 1) if clamp else priors
-
-
-@cache
-def _on_gpu(device: torch.device, *layout: Any) -> Tensor:
-    """Priors that stay where they are: a CUDA graph cannot copy them in, and goes on reading their address."""
-    with torch.inference_mode(False):
-        return torch.tensor(lay_priors(*layout), device=device)
 
 
 def initialise(*parts: nn.Module) -> None:

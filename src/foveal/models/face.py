@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from foveal.models.backbones import separable_stack
-from foveal.models.detector import Detector, Head, Level
+from foveal.models.detector import Detector, Head
+from foveal.models.priors import Level
 from foveal.nn import RFB
 
 _SQUARES = ((10, 16, 24), (32, 48), (64, 96), (128, 192, 256))

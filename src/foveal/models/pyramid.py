@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from foveal.card import Preprocessing
+from foveal.card import IMAGENET_MEAN, IMAGENET_STD
 from foveal.errors import UsageError
 from foveal.models.backbones import timm_model
 from foveal.models.sknet import SKNet
@@ -33,27 +33,26 @@ class TimmPyramid(nn.Module):
 
     rescale: Tensor | None
 
-    def __init__(self, name: str, *, pretrained: bool) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__()
-        network: Any = timm_model(name, pretrained=pretrained, features_only=True)
+        network: Any = timm_model(name, features_only=True)
         self.network = network
         reductions, config = network.feature_info.reduction(), network.pretrained_cfg
         if not set(STRIDES) <= set(reductions) or config.get("fixed_input_size"):
             raise UsageError(f"{name} cannot be a backbone: it must take any size and have maps at strides 8, 16, 32.")
-        self.rows = [max(row for row, value in enumerate(reductions) if value == stride) for stride in STRIDES]
-        self.channels: list[int] = [network.feature_info.channels()[row] for row in self.rows]
+        last_at_stride = {stride: index for index, stride in enumerate(reductions)}
+        self.indices = [last_at_stride[stride] for stride in STRIDES]
+        self.channels: list[int] = [network.feature_info.channels()[index] for index in self.indices]
 
-        ours, mean, std = (
-            Preprocessing(size=(224, 224)),
-            np.multiply(config["mean"], 255),
-            np.multiply(config["std"], 255),
-        )
-        rescale = torch.tensor(np.array([ours.std / std, (ours.mean - mean) / std])).float().view(2, 3, 1, 1)
-        alike = np.allclose([ours.mean, ours.std], [mean, std])
-        self.register_buffer("rescale", None if alike else rescale, persistent=False)
+        # Images arrive with ImageNet's normalisation. `rescale` is the gain and bias to the network's own.
+        mean, std = np.multiply(config["mean"], 255), np.multiply(config["std"], 255)
+        gain, bias = IMAGENET_STD / std, (IMAGENET_MEAN - mean) / std
+        rescale = torch.tensor(np.array([gain, bias])).float().view(2, 3, 1, 1)
+        is_same = np.allclose([IMAGENET_MEAN, IMAGENET_STD], [mean, std])
+        self.register_buffer("rescale", None if is_same else rescale, persistent=False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         if self.rescale is not None:
             images = images * self.rescale[0] + self.rescale[1]
         maps = self.network(images)
-        return [maps[row] for row in self.rows]
+        return [maps[index] for index in self.indices]

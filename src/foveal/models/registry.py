@@ -3,21 +3,58 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from msgspec.structs import replace
 from torch import nn
 
 from foveal.card import Card, Decoding, Preprocessing, Task
-from foveal.errors import FovealError, UsageError, first_line, unknown
-from foveal.models.compact import Compact
+from foveal.errors import FovealError, UsageError, first_line, unknown_name
+from foveal.models.compact import CompactDetector
+from foveal.models.dinov2 import DINOV2, DINOv2Pyramid
 from foveal.models.face import FaceDetector
 from foveal.models.pyramid import SKNetPyramid, TimmPyramid
 from foveal.models.selective import selective_classifier
-from foveal.models.sknet import sk_shufflenet, sknet, skresnet
+from foveal.models.sknet import SKOptions, sk_shufflenet, sknet, skresnet
 from foveal.models.ssd import mobile_detector, vgg_detector
 
 Paper = Literal["imagenet", "light", "cifar", "vgg", "mobile", "face"]
+
+
+class BuildOptions(SKOptions, total=False):
+    """The options of the architectures' builders. Each builder takes those of its own family.
+
+    Attributes:
+        backbone: For the `foveal` detectors: one of timm's networks, or an SKNet.
+        widths, depths, bottom_up: Their neck's channels and blocks at strides 8, 16 and 32, and its bottom-up path.
+        block: A detector's RFB variant, or `none`.
+        first, priors, relu6: For RFB Net and SSD: the variant on the finest map, the priors' sizes, and MobileNet's
+            activation.
+        depths, width, inner, stem, middle, groups: For SKNets: the units in each stage, the first stage's channels,
+            a unit's inner width as a multiple of its output, the stem, the middle block, and its groups.
+        select: False gives `sk-mobilenetv3` and `sk-resnet18` without SK units.
+
+    SKNets also take `SKConv`'s options, such as `kernels` and `dilations`.
+
+    Example:
+        >>> options: foveal.BuildOptions = {"depths": [1, 1], "dilations": (1, 2, 3)}
+        >>> network = foveal.create("sknet26", **options)
+    """
+
+    backbone: str
+    widths: Sequence[int]
+    depths: Sequence[int]
+    bottom_up: bool
+    block: str
+    first: str
+    priors: Literal["voc", "coco"]
+    relu6: bool
+    width: int
+    inner: float
+    stem: Literal["caffe", "padded", "cifar"]
+    middle: Literal["sk", "sum", "plain", "se"]
+    groups: int | Sequence[int]
+    select: bool
 
 
 @dataclass(frozen=True)
@@ -25,11 +62,10 @@ class Architecture:
     """One row of the registry.
 
     Attributes:
-        build: Takes the class count and options. With `imagenet`, it also takes `pretrained`.
-        paper: Which published recipe `--recipe paper` follows.
-        imagenet: It can start from ImageNet weights, whole (a classifier) or in its backbone (a detector).
-        specialised: Its backbone has only ever seen its own classes, so for others all of it must learn.
-        timm: The timm network whose hub weights it takes.
+        build: Takes the class count and options.
+        paper: Which published recipe `recipe="paper"` follows.
+        timm_base: The timm network that a classifier adds SK units to, or that a paper's detector is built on.
+        is_specialised: Its backbone has only ever seen its own classes, so for others all of it must learn.
         options: Defaults that are written into each card, so that they can change without harm to old files.
     """
 
@@ -39,66 +75,69 @@ class Architecture:
     classes: int
     paper: Paper | None = None
     decoding: Decoding = field(default_factory=Decoding)
-    imagenet: bool = False
-    specialised: bool = False
-    timm: str | None = None
-    options: dict[str, Any] = field(default_factory=dict)
+    timm_base: str | None = None
+    is_specialised: bool = False
+    options: BuildOptions = field(default_factory=BuildOptions)
 
 
-def _compact(classes: int, *, backbone: str, pretrained: bool = False, **options: Any) -> Compact:
+def _build_compact(classes: int, *, backbone: str, **neck: Any) -> CompactDetector:
+    if backbone == DINOV2:
+        return CompactDetector(classes, DINOv2Pyramid(), **neck)
     if backbone not in ARCHITECTURES:
-        return Compact(classes, TimmPyramid(backbone, pretrained=pretrained), **options)
-    from foveal.models.store import create
-
+        return CompactDetector(classes, TimmPyramid(backbone), **neck)
     if lookup(backbone).task != "classify":
         raise UsageError(f"{backbone} is a detector, not a backbone. Choose an SKNet, or one of timm's networks.")
-    return Compact(classes, SKNetPyramid(create(backbone, pretrained=pretrained)), **options)
+    return CompactDetector(classes, SKNetPyramid(lookup(backbone).build(1)), **neck)
 
 
+VGG16, MOBILENET_V1 = "vgg16.tv_in1k", "mobilenetv1_100.ra4_e3600_r224_in1k"
 _IMAGENET = Preprocessing(size=(224, 224), crop=0.875)
 _TIMM = replace(_IMAGENET, resample="bicubic")
-_RFB_DECODING = Decoding(conf=0.3, iou=0.45, limit=200, inclusive=True)
-_FACE_DECODING = Decoding(conf=0.6, iou=0.3, limit=1500)
+_RFB_DECODING = Decoding(conf=0.3, scoring_conf=0.01, iou=0.45, limit=200, inclusive=True)
+_FACE_DECODING = Decoding(conf=0.6, scoring_conf=0.01, iou=0.3, limit=1500)
 
 
 def _sk(build: Callable[..., nn.Module], paper: Paper = "imagenet", **fixed: Any) -> Architecture:
     return Architecture("classify", partial(build, **fixed), _IMAGENET, 1000, paper)
 
 
-def _timm(name: str, build: Callable[..., nn.Module], **fixed: Any) -> Architecture:
-    return Architecture("classify", partial(build, **fixed), _TIMM, 1000, "imagenet", timm=name)
+def _timm(build: Callable[..., nn.Module], **fixed: Any) -> Architecture:
+    return Architecture("classify", partial(build, **fixed), _TIMM, 1000, "imagenet")
 
 
 def _selective(base: str, crop: float, paper: Paper) -> Architecture:
     build = partial(selective_classifier, base=base)
-    return Architecture("classify", build, replace(_TIMM, crop=crop), 1000, paper, imagenet=True)
+    return Architecture("classify", build, replace(_TIMM, crop=crop), 1000, paper, timm_base=base)
 
 
 def _vgg(side: Literal[300, 512], **fixed: Any) -> Architecture:
     preprocessing = Preprocessing(size=(side, side), resample="bilinear")
     build = partial(vgg_detector, side=side, **fixed)
-    return Architecture("detect", build, preprocessing, 20, "vgg", _RFB_DECODING, imagenet=True)
+    return Architecture("detect", build, preprocessing, 20, "vgg", _RFB_DECODING, timm_base=VGG16)
 
 
 def _mobile(**fixed: Any) -> Architecture:
     preprocessing = Preprocessing(size=(300, 300), resample="bilinear", mean=(127.5,) * 3, std=(127.5,) * 3)
     build = partial(mobile_detector, **fixed)
-    return Architecture("detect", build, preprocessing, 20, "mobile", _RFB_DECODING, imagenet=True)
+    return Architecture("detect", build, preprocessing, 20, "mobile", _RFB_DECODING, timm_base=MOBILENET_V1)
 
 
 def _face(width: int, height: int) -> Architecture:
     preprocessing = Preprocessing(size=(width, height), resample="bilinear", mean=(127,) * 3, std=(128,) * 3)
-    return Architecture("detect", FaceDetector, preprocessing, 1, "face", _FACE_DECODING, specialised=True)
+    return Architecture("detect", FaceDetector, preprocessing, 1, "face", _FACE_DECODING, is_specialised=True)
 
 
-def _foveal(side: int, backbone: str, widths: Sequence[int]) -> Architecture:
-    options = {"backbone": backbone, "widths": list(widths), "block": "selective"}
-    return Architecture("detect", _compact, Preprocessing(size=(side, side)), 20, imagenet=True, options=options)
+def _compact(side: int, backbone: str, widths: Sequence[int], depths: Sequence[int] = (1, 1, 1)) -> Architecture:
+    options = BuildOptions(
+        backbone=backbone, widths=list(widths), depths=list(depths), block="selective", bottom_up=True
+    )
+    return Architecture("detect", _build_compact, Preprocessing(size=(side, side)), 80, options=options)
 
 
 ARCHITECTURES: dict[str, Architecture] = {
-    "foveal-n": _foveal(192, "mobilenetv4_conv_small.e2400_r224_in1k", (32, 48, 96)),
-    "foveal-s": _foveal(256, "efficientnet_lite0.ra_in1k", (48, 96, 144)),
+    "foveal-n": _compact(224, "mobilenetv3_large_100.ra_in1k", widths=(48, 64, 96)),
+    "foveal-s": _compact(256, "efficientnet_lite0.ra_in1k", widths=(64, 96, 144)),
+    "foveal-l": _compact(320, DINOV2, widths=(128, 240, 288), depths=(1, 2, 1)),
     "sk-mobilenetv3": _selective("mobilenetv3_large_100.ra_in1k", 0.875, "light"),
     "sk-resnet18": _selective("resnet18.a1_in1k", 0.95, "imagenet"),
     "sknet26": _sk(sknet, depths=(2, 2, 2, 2)),
@@ -115,9 +154,9 @@ ARCHITECTURES: dict[str, Architecture] = {
     "sk-shufflenetv2-1.0": _sk(sk_shufflenet, "light", multiplier="1_0"),
     "resnext50": _sk(sknet, middle="plain"),
     "senet50": _sk(sknet, middle="se"),
-    "skresnet18": _timm("skresnet18.ra_in1k", skresnet, depths=(2, 2, 2, 2)),
-    "skresnet34": _timm("skresnet34.ra_in1k", skresnet, depths=(3, 4, 6, 3)),
-    "skresnext50": _timm("skresnext50_32x4d.ra_in1k", sknet, stem="padded"),
+    "skresnet18": _timm(skresnet, depths=(2, 2, 2, 2)),
+    "skresnet34": _timm(skresnet, depths=(3, 4, 6, 3)),
+    "skresnext50": _timm(sknet, stem="padded"),
     "rfbnet300-vgg": _vgg(300),
     "rfbnet512-vgg": _vgg(512),
     "rfbnet512e-vgg": _vgg(512, block="e", first="e-s"),
@@ -131,16 +170,16 @@ ARCHITECTURES: dict[str, Architecture] = {
 
 def lookup(name: str) -> Architecture:
     if name not in ARCHITECTURES:
-        raise unknown("model", name, ARCHITECTURES)
+        raise unknown_name("model", name, ARCHITECTURES)
     return ARCHITECTURES[name]
 
 
-def new_card(name: str, classes: Sequence[str], **options: Any) -> Card:
+def new_card(name: str, classes: Sequence[str], **options: Unpack[BuildOptions]) -> Card:
     """The card of an untrained network."""
     row = lookup(name)
     return Card(
         architecture=name,
-        options=row.options | options,
+        options={**row.options, **options},
         task=row.task,
         classes=tuple(classes),
         preprocessing=row.preprocessing,
@@ -148,11 +187,10 @@ def new_card(name: str, classes: Sequence[str], **options: Any) -> Card:
     )
 
 
-def build(card: Card, *, imagenet: bool = False) -> nn.Module:
-    """The network that a card describes: untrained, or with what ImageNet weights it can take."""
-    row = lookup(card.architecture)
+def build(card: Card) -> nn.Module:
+    """The network that a card describes, with random weights."""
     try:
-        return row.build(len(card.classes), **card.options | ({"pretrained": imagenet} if row.imagenet else {}))
+        return lookup(card.architecture).build(len(card.classes), **card.options)
     except FovealError:
         raise
     except (TypeError, ValueError, KeyError, RuntimeError) as error:

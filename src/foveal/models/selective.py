@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from foveal.errors import UsageError
 from foveal.models.backbones import timm_model
 from foveal.nn import RFB, SKConv
 
@@ -17,25 +18,38 @@ def selective[Network: nn.Module](network: Network) -> Network:
     The stem (the first convolution) is left alone, and so are convolutions that are subclassed, pad with
     anything but zeros, or change the size other than by their stride.
 
+    Args:
+        network: Any module, trained or not.
+
+    Returns:
+        The same network.
+
+    Raises:
+        UsageError: It has no convolution that can be replaced.
+
     Example:
         >>> network = foveal.selective(torchvision.models.resnet18())
+        >>> type(network.layer1[0].conv1).__name__
+        'SKConv'
     """
     convolutions = [module for module in network.modules() if isinstance(module, nn.Conv2d)]
-    taken = {layer for block in network.modules() if isinstance(block, SKConv | RFB) for layer in block.modules()}
-    units = {conv: _unit_like(conv) for conv in convolutions[1:] if conv not in taken and _fits(conv)}
+    in_blocks = {layer for block in network.modules() if isinstance(block, SKConv | RFB) for layer in block.modules()}
+    units = {conv: _unit_like(conv) for conv in convolutions[1:] if conv not in in_blocks and _is_replaceable(conv)}
+    if not units:
+        raise UsageError(f"This {type(network).__name__} has no plain 3x3 convolution that an SK unit could replace.")
     for name, module in list(network.named_modules(remove_duplicate=False)):
         if isinstance(module, nn.Conv2d) and module in units:
             network.set_submodule(name, units[module])
     return network
 
 
-def selective_classifier(classes: int, *, base: str, pretrained: bool = False, select: bool = True) -> nn.Module:
+def selective_classifier(classes: int, *, base: str, select: bool = True) -> nn.Module:
     """One of timm's networks with SK units or, without `select`, as it is: the baseline."""
-    network = timm_model(base, pretrained=pretrained, num_classes=classes)
+    network = timm_model(base, num_classes=classes)
     return selective(network) if select else network
 
 
-def _fits(conv: nn.Conv2d) -> bool:
+def _is_replaceable(conv: nn.Conv2d) -> bool:
     keeps_size = conv.padding in ("same", conv.dilation) and conv.dilation[0] == conv.dilation[1]
     return type(conv) is nn.Conv2d and conv.kernel_size == (3, 3) and conv.padding_mode == "zeros" and keeps_size
 

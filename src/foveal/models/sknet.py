@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Literal, TypedDict, Unpack
 
 from torch import Tensor, nn
 
@@ -12,6 +12,19 @@ from foveal.nn.selection import Gate
 
 MOMENTUM = 0.05
 _layer = partial(ConvNorm, momentum=MOMENTUM)
+
+
+class SKOptions(TypedDict, total=False):
+    """The options of `SKConv` that a whole network passes on."""
+
+    kernels: int | Sequence[int]
+    dilations: int | Sequence[int]
+    reduction: int
+    min_hidden: int
+    split_input: bool
+    norm: bool
+    relu: bool
+    momentum: float
 
 
 class Residual(nn.Module):
@@ -86,7 +99,7 @@ def sknet(
     stem: Literal["caffe", "padded", "cifar"] = "caffe",
     middle: Literal["sk", "sum", "plain", "se"] = "sk",
     groups: int | Sequence[int] = 32,
-    **branches: Any,
+    **branches: Unpack[SKOptions],
 ) -> SKNet:
     """ResNeXt with a choice of middle block.
 
@@ -99,7 +112,7 @@ def sknet(
     if middle not in ("sk", "sum", "plain", "se"):
         raise ValueError(f"middle must be sk, sum, plain or se, not {middle!r}")
     if middle in ("plain", "se"):
-        branches = {"dilations": 1, **branches}
+        branches.setdefault("dilations", 1)
 
     def bottleneck(in_channels: int, out_channels: int, stride: int) -> nn.Module:
         channels = int(out_channels * inner)

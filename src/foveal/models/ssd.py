@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from foveal.models.backbones import mobilenet, vgg16
-from foveal.models.detector import Detector, Head, Level, initialise
+from foveal.models.backbones import mobilenet_v1, vgg16
+from foveal.models.detector import Detector, Head, initialise
+from foveal.models.priors import Level
 from foveal.nn import RFB
 from foveal.nn.layers import ConvNorm
 
@@ -137,7 +138,6 @@ def vgg_detector(
     block: str = "rfb",
     first: str = "rfb-s",
     priors: Priors = "voc",
-    pretrained: bool = False,
 ) -> SSD:
     """RFB Net on VGG-16.
 
@@ -165,9 +165,8 @@ def vgg_detector(
             )
         extras.append(Reduction((256, 128, 256), 4, 1, 1, norm=not plain))
 
-    backbone = vgg16(pretrained=pretrained)
-    if not pretrained:
-        initialise(backbone)
+    backbone = vgg16()
+    initialise(backbone)
     return SSD(
         classes,
         backbone,
@@ -181,13 +180,13 @@ def vgg_detector(
     )
 
 
-def mobile_detector(classes: int, *, block: str = "mobile", first: str = "mobile-s", pretrained: bool = False) -> SSD:
-    """RFB Net on MobileNet v1. The options are `vgg_detector`'s."""
+def mobile_detector(classes: int, *, block: str = "mobile", first: str = "mobile-s", relu6: bool = False) -> SSD:
+    """RFB Net on MobileNet v1. `relu6` is for the backbone, and the other options are `vgg_detector`'s."""
     entry = Reduction((1024, 256, 512), 3, 2, 1) if block == "none" else RFB(1024, 512, stride=2, variant=block)
     tail = [Reduction(widths, 3, 2, 1) for widths in [(512, 128, 256), (256, 128, 256), (256, 64, 128)]]
     return SSD(
         classes,
-        mobilenet(pretrained=pretrained),
+        mobilenet_v1(relu6=relu6),
         tap=12,
         side=nn.Identity() if first == "none" else RFB(512, variant=first),
         extras=[nn.Identity(), entry, *tail],

@@ -12,6 +12,9 @@ class Branch:
     """Convolutions that set the field's size, then a 3x3 whose dilation sets its eccentricity.
 
     The last of `layers` carries the block's stride. A branch without `dilation` ends there.
+
+    Example:
+        >>> three_by_three = Branch(layers=((1, 1, 1), (3, 3, 2)), dilation=3)
     """
 
     layers: tuple[Layer, ...]
@@ -28,6 +31,11 @@ class Design:
         select: Mix the branches by SK's selection instead of concatenating them. They must be equally wide.
         identity: Use no convolution in the shortcut where the shapes allow.
         linear_openers: The first layer of each branch has no ReLU.
+
+    Example:
+        >>> design = Design(divisor=4, branches=(foveal.nn.Branch(((1, 1, 1),), dilation=2),))
+        >>> foveal.nn.RFB(16, variant=design)(torch.zeros(1, 16, 8, 8)).shape
+        torch.Size([1, 16, 8, 8])
     """
 
     divisor: int

@@ -27,6 +27,9 @@ class RFB(nn.Module):
         unit: The branches' unit of width, if not the variant's fraction of `in_channels`.
         momentum: BatchNorm's.
 
+    Raises:
+        ValueError: The variant is unknown, or a width or the stride is below 1.
+
     Example:
         >>> RFB(512, 256, stride=2)(torch.zeros(1, 512, 19, 19)).shape
         torch.Size([1, 256, 10, 10])

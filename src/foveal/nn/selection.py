@@ -60,10 +60,18 @@ def pooled_sum(branches: Sequence[Tensor], *, training: bool = False) -> Tensor:
 def record_selection(network: nn.Module) -> Iterator[dict[str, Tensor]]:
     """Collect the selection weights of every unit in `network`, by the unit's name.
 
-    Each has shape (N, branches, channels), sums to one over the branches, and is from the latest forward pass.
+    Args:
+        network: Any module that holds `SKConv` or `SelectiveRFB` units.
 
-        with record_selection(network) as weights:
-            network(images)
+    Yields:
+        The weights of the latest forward pass. Each has shape (N, branches, channels), and sums to one over branches.
+
+    Example:
+        >>> network = torch.nn.Sequential(foveal.nn.SKConv(32))
+        >>> with record_selection(network) as weights:
+        ...     _ = network(torch.randn(1, 32, 8, 8))
+        >>> weights["0"].shape
+        torch.Size([1, 2, 32])
     """
     weights: dict[str, Tensor] = {}
 

@@ -25,6 +25,9 @@ class SKConv(nn.Module):
         norm, relu: Whether each branch has a BatchNorm (otherwise a bias) and a ReLU.
         momentum: BatchNorm's. The authors' released model has 0.05.
 
+    Raises:
+        ValueError: A kernel is even, or the branches' settings do not fit each other or the widths.
+
     Example:
         >>> SKConv(64, 128, stride=2)(torch.zeros(1, 64, 56, 56)).shape
         torch.Size([1, 128, 28, 28])

@@ -1,1 +1,1 @@
-"""Load, preprocess, run a back end, decode, draw. PyTorch is imported only to compile, or as a back end."""
+"""Inference as a pipeline: source, preprocess, engine, decode, sink. No module here imports PyTorch."""

@@ -1,28 +1,31 @@
-"""From a graph's outputs for one image to its result."""
+"""From a network's output for one image to its result."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from foveal import boxes as geometry
-from foveal.boxes import Floats
-from foveal.card import Card, Decoding, Size
+from foveal.boxes import box_area, clip_boxes, denormalise_boxes, inclusive_boxes
+from foveal.card import Decoding, Size
+from foveal.nms import Candidates, batched_nms
 from foveal.results import Classification, Detections, Result
+from foveal.runtime.engines import Output
 
 
-def decode(outputs: Sequence[Floats], size: Size, card: Card, decoding: Decoding) -> Result:
-    if card.task == "classify":
-        order = np.argsort(-outputs[0], kind="stable")
-        return Classification(outputs[0][order], order, card.classes)
-    relative, scores = outputs[:2]
-    above = np.flatnonzero(scores > decoding.conf)
-    rows, class_ids = np.divmod(above, scores.shape[1])
-    found = Detections(scores.take(above), class_ids, card.classes, relative[rows] * np.array(size * 2, np.float32))
-    found = without_duplicates(found, decoding)
-    boxes = geometry.clip(found.boxes, size)
-    return Detections(found.scores, found.class_ids, card.classes, boxes)[geometry.area(boxes) > 0]
-
-
-def without_duplicates(found: Detections, decoding: Decoding) -> Detections:
-    boxes = geometry.inclusive(found.boxes) if decoding.inclusive else found.boxes
-    return found[geometry.suppress(boxes, found.scores, found.class_ids, overlap=decoding.iou, limit=decoding.limit)]
+def decode(output: Output, size: Size, classes: Sequence[str], decoding: Decoding) -> Result:
+    """`size` is the original image's."""
+    if not isinstance(output, Candidates):
+        order = np.argsort(-output, kind="stable")
+        return Classification(output[order], order, classes)
+    boxes = denormalise_boxes(output.boxes, size)
+    kept = batched_nms(
+        inclusive_boxes(boxes) if decoding.inclusive else boxes,
+        output.scores,
+        output.class_ids,
+        iou_threshold=decoding.iou,
+        max_detections=decoding.limit + 1,  # one more shows whether the limit cut any off
+    )
+    truncated, kept = len(kept) > decoding.limit, kept[: decoding.limit]
+    clipped = clip_boxes(boxes[kept], size)
+    is_visible = box_area(clipped) > 0
+    kept = kept[is_visible]
+    return Detections(output.scores[kept], output.class_ids[kept], classes, clipped[is_visible], truncated)

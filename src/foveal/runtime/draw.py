@@ -1,23 +1,42 @@
 """Drawing results on images."""
 
 import colorsys
+import math
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
-from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from foveal.data.images import Pixels, Source, read_image
+from foveal.arrays import ImageArray
+from foveal.data.images import ImageSource, decode_image, read_image
+from foveal.fonts import default_font, font_for, legible_name
 from foveal.results import Detections, Result
 
 Colour = tuple[int, int, int]
 
 
-def draw(image: Source, found: Result) -> Pixels:
-    """A copy of the image, upright and RGB, with boxes and labels on it, or with a classifier's best three."""
-    canvas = read_image(image)[0].copy()
+def draw(image: ImageSource, found: Result) -> ImageArray:
+    """Draw boxes and labels on an image, or a classifier's best three classes.
+
+    Args:
+        image: A path, a PIL image or an RGB uint8 array. It is left as it was.
+        found: A model's result for that image.
+
+    Returns:
+        The upright RGB pixels, drawn on.
+
+    Raises:
+        FovealError: The image cannot be read.
+
+    Example:
+        >>> found = foveal.load("foveal-n")("photo.jpg")
+        >>> Image.fromarray(foveal.draw("photo.jpg", found)).save("drawn.jpg")
+    """
+    canvas = read_image(image).copy()
     height = max(12, round(max(canvas.shape[:2]) / 48))
     if not isinstance(found, Detections):
         top = 0
@@ -34,33 +53,45 @@ def draw(image: Source, found: Result) -> Pixels:
     return canvas
 
 
+def contact_sheet(entries: Iterable[tuple[ImageSource, Result]], cell: int = 400, columns: int = 4) -> ImageArray:
+    """Images with their results drawn on, each fitted into a square of `cell` pixels."""
+    entries, margin = list(entries), 4
+    sheet = np.full((cell * math.ceil(len(entries) / columns), cell * min(columns, len(entries)), 3), 255, np.uint8)
+    for index, (source, found) in enumerate(entries):
+        pixels, (width, _) = decode_image(source, min_size=(cell, cell))
+        fitted = ImageOps.contain(Image.fromarray(pixels), (cell - 2 * margin, cell - 2 * margin))
+        if isinstance(found, Detections):
+            found = replace(found, boxes=found.boxes * fitted.width / width)
+        row, column = divmod(index, columns)
+        _paste(sheet, draw(fitted, found), column * cell + margin, row * cell + margin)
+    return sheet
+
+
 def colour(class_id: int) -> Colour:
     """A light colour for each class. Steps of the golden ratio keep neighbours apart."""
     red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb((0.14 + class_id * 0.618034) % 1, 0.65, 1))
     return red, green, blue
 
 
-def _tag(name: str, score: float, class_id: int, height: int) -> Pixels:
+def _tag(name: str, score: float, class_id: int, height: int) -> ImageArray:
     return np.hstack([_text(name[:60], class_id, height), _text(f"{score:.2f}", class_id, height)])
 
 
 @lru_cache(maxsize=2048)
-def _text(text: str, class_id: int, height: int) -> Pixels:
-    font, text = _font(height), " ".join(text.split())
+def _text(text: str, class_id: int, height: int) -> ImageArray:
+    text = legible_name(" ".join(text.split()), class_id)
+    font = _font(font_for(text) or default_font(), height)
     patch = Image.new("RGB", (round(font.getlength(text)) + height // 3, round(1.3 * height)), colour(class_id))
     ImageDraw.Draw(patch).text((height // 6, patch.height / 2), text, "black", font, anchor="lm")
     return np.asarray(patch)
 
 
-@lru_cache(maxsize=8)
-def _font(height: int) -> ImageFont.FreeTypeFont:
-    """DejaVu Sans, which has accents, Greek and Cyrillic. Matplotlib ships it, and need not be imported."""
-    package = find_spec("matplotlib")
-    assert package and package.origin
-    return ImageFont.truetype(Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", height)
+@lru_cache(maxsize=32)
+def _font(path: Path, height: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(path, height)
 
 
-def _paste(canvas: Pixels, patch: Pixels, x: int, y: int) -> int:
+def _paste(canvas: ImageArray, patch: ImageArray, x: int, y: int) -> int:
     """Put a patch as near to x, y as fits, and return its height."""
     patch = patch[: canvas.shape[0], : canvas.shape[1]]
     rows, columns = patch.shape[:2]

@@ -2,58 +2,55 @@
 
 import math
 
-import cv2
 import numpy as np
 from PIL import Image
 
+from foveal.arrays import ImageArray
 from foveal.card import Preprocessing, Size
-from foveal.data.images import Pixels, Source, read_image
+from foveal.data.images import ImageSource, decode_image, image_size
+from foveal.data.resize import resize
 
-_SPARE = {"area": 2, "bicubic": 3}
+_OVERSAMPLING = {"area": 2, "bicubic": 3}
 """How many times the input's size a filter needs. Plain bilinear picks single pixels, so it needs the original."""
 
 
-def read_for(source: Source, preprocessing: Preprocessing) -> tuple[Pixels, Size]:
+def decode_for(source: ImageSource, preprocessing: Preprocessing) -> tuple[ImageArray, Size]:
     """Decode an image, at reduced size if it is a JPEG so large that the network could not tell."""
     width, height = preprocessing.size
-    spare = _SPARE.get(preprocessing.resample)
-    return read_image(source, (spare * width, spare * height) if spare else None)
+    factor = _OVERSAMPLING.get(preprocessing.resample)
+    return decode_image(source, min_size=(factor * width, factor * height) if factor else None)
 
 
-def fit(pixels: Pixels, preprocessing: Preprocessing, original: Size | None = None) -> Pixels:
+def preprocess(pixels: ImageArray, preprocessing: Preprocessing, original_size: Size | None = None) -> ImageArray:
     """Stretch the image to the input size, or scale it and crop its centre.
 
-    `original` is its size before a reduced decoding, which rounds up, and would shift the crop.
+    `original_size` is its size before a reduced decoding, which rounds up, and would shift the crop.
     """
-    width, height = preprocessing.size
     if preprocessing.crop is None:
-        return resize(pixels, (width, height), preprocessing.resample)
-    columns, rows = original or pixels.shape[1::-1]
-    least_width, least_height = (math.floor(side / preprocessing.crop) for side in (width, height))
-    if least_width * rows >= least_height * columns:
-        scaled = least_width, max(least_height, least_width * rows // columns)
-    else:
-        scaled = max(least_width, least_height * columns // rows), least_height
-    if max(scaled) > 16 * min(scaled):  # scaling all of a sliver would take gigabytes
-        keep = 8 * min(pixels.shape[:2])
-        top, left = (max(0, side - keep) // 2 for side in pixels.shape[:2])
+        return resize(pixels, preprocessing.size, preprocessing.resample)
+    width, height = preprocessing.size
+    original_size = original_size or image_size(pixels)
+    cover = math.floor(width / preprocessing.crop), math.floor(height / preprocessing.crop)
+    scaled_size = _scale_to_cover(original_size, cover)
+    if max(scaled_size) > 16 * min(scaled_size):  # scaling all of a sliver would take gigabytes
+        length = 8 * min(pixels.shape[:2])
+        top, left = (max(0, side - length) // 2 for side in pixels.shape[:2])
         if top or left:
-            return fit(pixels[top : top + keep, left : left + keep], preprocessing)
-    left, top = round((scaled[0] - width) / 2), round((scaled[1] - height) / 2)
-    if preprocessing.resample == "bicubic":  # Pillow can compute the centre alone
-        x, y = columns / scaled[0], rows / scaled[1]
-        box = left * x, top * y, min(columns, (left + width) * x), min(rows, (top + height) * y)
-        reduction = round(columns / pixels.shape[1])
-        x1, y1, x2, y2 = (edge / reduction for edge in box)
-        return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC, (x1, y1, x2, y2)))
-    return resize(pixels, scaled, preprocessing.resample)[top : top + height, left : left + width]
+            return preprocess(pixels[top : top + length, left : left + length], preprocessing)
+    left, top = round((scaled_size[0] - width) / 2), round((scaled_size[1] - height) / 2)
+    if preprocessing.resample != "bicubic":
+        return resize(pixels, scaled_size, preprocessing.resample)[top : top + height, left : left + width]
+
+    # Pillow can compute the centre alone, given where that lies in the decoded pixels.
+    crop = np.array([left, top, left + width, top + height]) * np.tile(np.divide(original_size, scaled_size), 2)
+    reduction = round(original_size[0] / pixels.shape[1])
+    x1, y1, x2, y2 = np.minimum(crop, np.tile(original_size, 2)) / reduction
+    return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC, (x1, y1, x2, y2)))
 
 
-def resize(pixels: Pixels, size: Size, resample: str = "area") -> Pixels:
-    if resample == "bicubic":
-        return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
-    while resample == "area" and (pixels.shape[1] >= 2 * size[0] or pixels.shape[0] >= 2 * size[1]):
-        # Bilinear halving averages neighbours exactly, and is several times quicker than OpenCV's general area filter.
-        halved = [side // 2 if side >= 2 * goal else side for side, goal in zip(pixels.shape[1::-1], size, strict=True)]
-        pixels = np.asarray(cv2.resize(pixels, halved), np.uint8)
-    return np.asarray(cv2.resize(pixels, size), np.uint8)
+def _scale_to_cover(size: Size, cover: Size) -> Size:
+    """The smallest size of the same shape that is at least `cover` both ways."""
+    (width, height), (min_width, min_height) = size, cover
+    if min_width * height >= min_height * width:
+        return min_width, max(min_height, min_width * height // width)
+    return max(min_width, min_height * width // height), min_height

@@ -1,73 +1,40 @@
-"""A run's stored state: one safetensors file, with the plan and the progress as JSON in its metadata."""
+"""A run's stored state: one safetensors file, with the config and the progress as JSON in its metadata."""
 
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 import safetensors.torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from torch import Tensor
 
-from foveal import files
-from foveal.card import FORMAT_VERSION, Card, require_known_version
+from foveal.caller import option
 from foveal.errors import FovealError, first_line
-from foveal.models.store import storable
-from foveal.training.recipes import RecipeName
+from foveal.training.config import RunState
+from foveal.weights import migrations
+from foveal.weights.model_file import read_metadata
+from foveal.weights.networks import save_tensors
 
-_KEY = "foveal-run"
-
-
-class Plan(msgspec.Struct, frozen=True, kw_only=True):
-    """What was settled before the first step. A run ends at `epochs` or `minutes`, whichever comes first.
-
-    Attributes:
-        finetune: The backbone is pretrained, and is trained gently.
-        data: A digest of the samples, so that a run is never resumed on others.
-    """
-
-    card: Card
-    recipe: RecipeName
-    epochs: int | None
-    minutes: float | None
-    batch: int
-    rate: float
-    seed: int
-    finetune: bool
-    data: str
+_METADATA_KEY = "foveal-run"
 
 
-class Run(msgspec.Struct, kw_only=True):
-    """How far a run has come. All randomness follows from the plan's seed and `step`.
-
-    Attributes:
-        seconds, first_step_at: The time used over all sittings, and how much of it went before the first step.
-        losses: Those of the steps since the last row of `history`.
-        best: The row of `history` whose weights are in the model file.
-    """
-
-    format_version: int = FORMAT_VERSION
-    plan: Plan
-    step: int = 0
-    seconds: float = 0
-    first_step_at: float = 0
-    losses: list[float] = []
-    history: list[dict[str, Any]] = []
-    best: dict[str, Any] | None = None
-    finished: bool = False
+class Checkpoint(NamedTuple):
+    state: RunState
+    tensors: dict[str, Tensor]
 
 
-def save(path: Path, run: Run, tensors: dict[str, Tensor]) -> None:
-    files.write(
-        path, safetensors.torch.save(storable(tensors), {_KEY: msgspec.json.encode(run).decode()}), durable=True
-    )
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    save_tensors(checkpoint.tensors, {_METADATA_KEY: msgspec.json.encode(checkpoint.state).decode()}, path)
 
 
-def load(path: Path) -> tuple[Run, dict[str, Tensor]]:
+def load_checkpoint(path: Path) -> Checkpoint:
     try:
-        with safe_open(path, "pt") as file:
-            text = (file.metadata() or {})[_KEY]
-        require_known_version(msgspec.json.decode(text)["format_version"], path)
-        return msgspec.json.decode(text, type=Run), safetensors.torch.load(path.read_bytes())
-    except (SafetensorError, OSError, KeyError, TypeError, msgspec.DecodeError) as error:
-        cure = "Start a new run from the model file beside it, with --model."
+        content = path.read_bytes()
+        state, version = migrations.decode(
+            read_metadata(content)[_METADATA_KEY], RunState, migrations.migrate_run, path
+        )
+        tensors = safetensors.torch.load(content)
+    except (SafetensorError, OSError, KeyError, msgspec.DecodeError) as error:
+        cure = f"Start a new run from the model file beside it, with {option('model')}."
         raise FovealError(f"{path}: damaged, or not a checkpoint ({first_line(error)}). {cure}") from error
+    return Checkpoint(state, migrations.migrate_tensors(tensors, state.config.card.architecture, version))

@@ -1,186 +1,174 @@
 """The training loop: steps, validation and checkpoints, fitted into the epochs or the minutes."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from contextlib import closing
 
-import torch
-from msgspec.structs import replace
-from torch import nn
-
-from foveal import parallel
-from foveal.card import Card
-from foveal.data.listing import RUN_MARK
-from foveal.data.sample import Dataset, Sample
+from foveal import distributed
+from foveal.caller import option
 from foveal.errors import FovealError
-from foveal.evaluation.scores import Scores, score
-from foveal.evaluation.voc import best_threshold
-from foveal.models.locate import MODEL_FILE
-from foveal.models.store import open_model, save_model
-from foveal.progress import bar, say
-from foveal.runtime.model import Model
-from foveal.runtime.torch_engine import Torch
-from foveal.training import checkpoint, report
-from foveal.training.batches import Stream
-from foveal.training.checkpoint import Run
-from foveal.training.learner import Learner
+from foveal.evaluation.scores import Scores
+from foveal.files import MODEL_FILE
+from foveal.progress import log, progress_bar
+from foveal.seeding import seeded
+from foveal.training.budget import Budget
+from foveal.training.checkpointer import Checkpointer
+from foveal.training.config import HistoryRow, RunState
+from foveal.training.data_loader import Batch, DataLoader
+from foveal.training.figures import METRIC_LABELS, describe_epoch
+from foveal.training.interrupts import deferred_interrupt
+from foveal.training.trainer import Trainer
+from foveal.training.validator import Validator
 
-CHECKPOINT_SECONDS = 30
-REPORT_SECONDS = 3
-"""Kept back from `--minutes` for the last files."""
-PATIENCE = 20
+MAX_SKIPPED_STEPS = 20
 """So many steps in a row with a non-finite loss end a run."""
 
 
-class Loop:
-    """One sitting of a run. Its time counts from `started`, a reading of `time.monotonic()`."""
+class TrainingLoop:
+    """Takes a run from its state to its end. Its time counts from `started`, a reading of `time.monotonic()`."""
 
     def __init__(
         self,
-        run: Run,
-        learner: Learner,
-        dataset: Dataset,
-        train: Sequence[Sample],
-        val: Sequence[Sample],
-        out: Path,
+        state: RunState,
+        loader: DataLoader,
+        trainer: Trainer,
+        validator: Validator,
+        checkpointer: Checkpointer,
         started: float,
     ) -> None:
-        self.run, self.plan, self.learner, self.dataset, self.val, self.out = run, run.plan, learner, dataset, val, out
-        detail = 2 * math.prod(self.plan.card.preprocessing.size)
-        self.stream = Stream(train, learner.recipe.augment, batch=self.plan.batch, seed=self.plan.seed, detail=detail)
-        self.epoch_steps = math.ceil(len(train) / self.plan.batch)
+        self.state, self.loader, self.trainer = state, loader, trainer
+        self.validator, self.checkpointer = validator, checkpointer
+        self.steps_per_epoch = math.ceil(len(loader.samples) / loader.batch_size)
+        self.budget = Budget(state, self.steps_per_epoch, validator, started)
         # Scoring an image costs about a third of learning from it, so this keeps validation to a few per cent.
-        self.interval = min(math.ceil(12 * len(val) / len(train)), max(1, (self.plan.epochs or 100) // 5))
-        self.origin = started - run.seconds
-        self.validation_seconds: float | None = None
-        self.step_seconds = 0.0
-        self.best_scores: Scores | None = None
+        affordable = math.ceil(12 * len(validator.samples) / len(loader.samples))
+        self.validation_interval = min(affordable, max(1, (state.config.epochs or 100) // 5))
+        self._best_scores: Scores | None = None
+        self._skipped_steps = 0
 
-    def __call__(self) -> None:
-        """Train to the end, or to Ctrl-C. Either way the run's folder is left with a model."""
-        run, failures, saved = self.run, 0, time.monotonic()
-        self._save()
-        with _deferred_interrupt() as interrupt, bar("Training", 1000) as show:
+    def run(self, *, validate_first: bool) -> None:
+        """Train to the end, or to Ctrl-C. Either way the run's folder is left with a model.
+
+        Args:
+            validate_first: Score the initial model too, so that it is kept if training only makes it worse.
+        """
+        self._save_checkpoint()
+        if validate_first:
+            self._end_epoch(validate=True)
+            self._save_checkpoint()
+        self._train()
+        if not self._is_validated():  # a run may be stopped between its last validation and its end
+            self._end_epoch(validate=True)
+        self._replace_old_run()
+        best_scores = self._best_scores or self.validator(self.checkpointer.load_model())  # from before a restart
+        self.checkpointer.save_figures(best_scores)
+        if self.state.best and not self.state.best["step"]:
+            log("Training did not improve on the initial model, so that one is kept.")
+        self.state.finished = True
+        self._save_checkpoint()
+
+    def _train(self) -> None:
+        state = self.state
+        with (
+            closing(self.loader.prefetch(state.step, self.budget.progress)) as batches,
+            deferred_interrupt() as interrupted,
+            progress_bar("Training", 1000) as show_progress,
+        ):
             while True:
-                # Every process must take the same decisions, so all go by the first one's clock.
-                news = parallel.gather(
-                    (self._progress(), time.monotonic() - saved > CHECKPOINT_SECONDS, interrupt.is_set())
-                )
-                (progress, overdue, _), stopping = news[0], any(stop for _, _, stop in news)
-                if (progress >= 1 and run.step) or stopping:
-                    break
-                if run.losses and run.step % self.epoch_steps == 0:
-                    self._close_epoch(validate=run.step // self.epoch_steps % self.interval == 0)
-                if overdue or (self.plan.epochs and run.step and run.step % (self.epoch_steps * self.interval) == 0):
-                    self._save()
-                    saved = time.monotonic()
-                failures = 0 if self._step(min(progress, 1)) else failures + 1
-                if failures >= PATIENCE:
-                    raise FovealError(
-                        f"{self.out}: the loss was not finite {PATIENCE} times in a row. Try a lower --lr."
-                    )
-                show(1000 * progress, f"epoch {run.step / self.epoch_steps:.1f}")
-            if stopping:
-                self._stop_early()
-        self._close_epoch(validate=True)
-        if self.best_scores is None:  # the best model is from an earlier sitting
-            self.best_scores = self._validate(parallel.from_first(lambda: open_model(self.out / MODEL_FILE)[0]))
-        if parallel.rank() == 0:
-            report.save_figures(self.out, run.history, self.best_scores)
-        run.finished = True
-        self._save()
+                progress, is_due, is_interrupted = self._agree(interrupted.is_set())
+                if is_interrupted:
+                    self._stop_early()
+                if progress >= 1 and state.step:
+                    return
+                epoch, step_in_epoch = divmod(state.step, self.steps_per_epoch)
+                validate = state.step > 0 and step_in_epoch == 0 and epoch % self.validation_interval == 0
+                if state.losses and step_in_epoch == 0:
+                    self._end_epoch(validate=validate)
+                if is_due or (validate and state.config.epochs):
+                    self._save_checkpoint()
+                started = time.monotonic()
+                self._step(next(batches), min(progress, 1))
+                self.budget.record_step(time.monotonic() - started)
+                show_progress(1000 * progress, f"epoch {state.step / self.steps_per_epoch:.1f}")
 
-    def _progress(self) -> float:
-        by_steps = self.run.step / (self.plan.epochs * self.epoch_steps) if self.plan.epochs else 0
-        if self.plan.minutes is None:
-            return by_steps
-        guess = 0.6 * self.step_seconds * len(self.val) / self.plan.batch + 1
-        budget = 60 * self.plan.minutes - REPORT_SECONDS - 1.2 * (self.validation_seconds or guess) - self.step_seconds
-        first = self.run.first_step_at = self.run.first_step_at or time.monotonic() - self.origin
-        return max(by_steps, (time.monotonic() - self.origin - first) / (budget - first) if budget > first else 1)
+    def _agree(self, is_interrupted: bool) -> tuple[float, bool, bool]:
+        """The progress, whether a checkpoint is due, and whether any process is interrupted.
 
-    def _step(self, progress: float) -> bool:
-        run, began = self.run, time.monotonic()
-        size = self.learner.recipe.size(self.plan.card.preprocessing.size, progress)
-        batch = self.stream.make(run.step, size, progress, self.learner.device)
-        torch.manual_seed(hash((self.plan.seed, run.step, parallel.rank())))  # for dropout
-        loss = self.learner.step(batch, run.step, progress)
-        run.step += 1
-        self.step_seconds += (time.monotonic() - began - self.step_seconds) / min(run.step, 10)
-        if loss is None:
-            names = ", ".join(file for files in parallel.gather(batch.files) for file in files)
-            say(f"Step {run.step} is skipped, since its loss is not finite. Its images: {names}")
-            return False
-        run.losses.append(loss)
-        return True
+        Every process must take the same decisions, so all go by the first one's clock.
+        """
+        own = self.budget.progress(self.state.step), self.checkpointer.is_due(), is_interrupted
+        reports = distributed.all_gather(own)
+        progress, is_due, _ = reports[0]
+        return progress, is_due, any(interrupted for _, _, interrupted in reports)
 
-    def _close_epoch(self, *, validate: bool) -> None:
-        run = self.run
-        loss = round(sum(run.losses) / len(run.losses), 5) if run.losses else None
-        row: dict[str, Any] = {"epoch": round(run.step / self.epoch_steps, 2), "step": run.step, "loss": loss}
+    def _step(self, batch: Batch, progress: float) -> None:
+        state = self.state
+        with seeded(hash((state.config.seed, state.step, distributed.rank())), self.trainer.device):  # for dropout
+            loss = self.trainer.train_step(batch, state.step, progress)
+        state.step += 1
+        if loss is not None:
+            state.losses.append(loss)
+            self._skipped_steps = 0
+            return
+        names = ", ".join(file for files in distributed.all_gather(batch.files) for file in files)
+        log(f"Step {state.step} is skipped, since its loss is not finite. Its images: {names}")
+        self._skipped_steps += 1
+        if self._skipped_steps >= MAX_SKIPPED_STEPS:
+            raise self._diverged(f"the loss was not finite {MAX_SKIPPED_STEPS} times in a row")
+
+    def _end_epoch(self, *, validate: bool) -> None:
+        state = self.state
+        loss = round(sum(state.losses) / len(state.losses), 5) if state.losses else None
+        row: HistoryRow = {"epoch": round(state.step / self.steps_per_epoch, 2), "step": state.step, "loss": loss}
         if validate:
-            self.learner.agree()
-            scores = self._validate(self.learner.average)
-            row |= {name: value and round(value, 5) for name, value in scores.metrics.items() if name in report.METRICS}
-            if run.best is None or scores.headline >= run.best["headline"]:
-                run.best, self.best_scores = {**row, "headline": scores.headline}, scores
-                self._save_model(self._card(scores, row))
-        run.losses = []
-        run.history.append(row | {"seconds": round(time.monotonic() - self.origin, 1)})
-        if validate or self.step_seconds * self.epoch_steps > 10:
-            say(report.describe(run.history[-1]))
-        if parallel.rank() == 0:
-            report.save_metrics(self.out, run.history)
+            row |= self._validate(row)
+        state.losses = []
+        state.history.append(row | {"seconds": round(self.budget.elapsed(), 1)})
+        if validate or self.budget.step_seconds * self.steps_per_epoch > 10:
+            log(describe_epoch(state.history[-1]))
+        self.checkpointer.save_metrics()
 
-    def _validate(self, network: nn.Module) -> Scores:
-        began, card = time.monotonic(), self.plan.card
-        model = Model(card, Torch(network, card, mixed=True), replace(card.decoding, conf=card.decoding.scoring_conf))
-        scores = score(model, self.dataset, self.val)
-        self.validation_seconds = time.monotonic() - began
-        return scores
-
-    def _card(self, scores: Scores, row: dict[str, Any]) -> Card:
-        card, threshold = self.plan.card, best_threshold(list(scores.curves.values()))
-        decoding = replace(card.decoding, conf=round(max(0.05, threshold), 3)) if threshold else card.decoding
-        return replace(card, decoding=decoding, training=card.training | {"validation": row})
+    def _validate(self, row: HistoryRow) -> HistoryRow:
+        """Score the EMA, and save it if it is the best so far. Returns its scores."""
+        if self._skipped_steps > 1 and (self.state.best is None or self.checkpointer.folder.is_staged):
+            raise self._diverged("the loss is not finite")
+        self.trainer.synchronise_ema()
+        scores = self.validator(self.trainer.ema.module)
+        metrics = {name: value and round(value, 5) for name, value in scores.metrics.items() if name in METRIC_LABELS}
+        if self.state.best is None or scores.fitness >= self.state.best["headline"]:
+            self.checkpointer.save_model(scores, row | metrics)
+            extras = {"headline": scores.fitness, "images": len(scores.samples), "interval": list(scores.interval)}
+            self.state.best, self._best_scores = row | metrics | extras, scores
+        return metrics
 
     def _stop_early(self) -> None:
         """Leave the run as a resumed one needs it, and a model if there is none yet."""
-        if self.run.best is None:
-            self._save_model(self.plan.card)
-        self._save()
-        say(f"Stopped. The model so far is {self.out / MODEL_FILE}; go on with --resume.")
+        folder = self.checkpointer.folder
+        if self.state.best is None:
+            self.checkpointer.save_model()
+        elif self.state.best["step"]:
+            self._replace_old_run()
+        self._save_checkpoint()
+        if folder.is_staged:
+            log(f"Stopped. {folder.path} still holds the earlier run; go on with {option('resume', True)}.")
+        else:
+            log(f"Stopped. The model so far is {folder.file(MODEL_FILE)}; go on with {option('resume', True)}.")
         raise KeyboardInterrupt
 
-    def _save_model(self, card: Card) -> None:
-        if parallel.rank() == 0:
-            save_model(self.learner.average, card, self.out / MODEL_FILE)
+    def _is_validated(self) -> bool:
+        """Whether the present weights have been scored."""
+        last_row = self.state.history[-1] if self.state.history and self.state.best else {}
+        return last_row.get("step") == self.state.step and not METRIC_LABELS.keys().isdisjoint(last_row)
 
-    def _save(self) -> None:
-        self.run.seconds = time.monotonic() - self.origin
-        if parallel.rank() == 0:
-            checkpoint.save(self.out / RUN_MARK, self.run, self.learner.state())
+    def _replace_old_run(self) -> None:
+        if self.checkpointer.folder.is_staged:
+            self._save_checkpoint()
+            self.checkpointer.folder.replace_old_run()
+        self.checkpointer.save_metrics()
 
+    def _save_checkpoint(self) -> None:
+        self.state.seconds = self.budget.elapsed()
+        self.checkpointer.save_checkpoint()
 
-@contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """Note Ctrl-C or a request to terminate, so that the step can end first. A second one acts at once."""
-    asked = threading.Event()
-    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-
-    def note(_number: int, _frame: object) -> None:
-        if asked.is_set() and parallel.world_size() == 1:  # torchrun repeats the terminal's signal
-            raise KeyboardInterrupt
-        asked.set()
-
-    before = {number: signal.signal(number, note) for number in signals}
-    try:
-        yield asked
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    def _diverged(self, reason: str) -> FovealError:
+        return FovealError(f"{self.checkpointer.folder.path}: {reason}. Try a lower {option('lr')}.")

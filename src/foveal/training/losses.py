@@ -1,16 +1,21 @@
 """The losses. Each returns a sum and what to divide it by, so that processes can agree on the divisor."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import box_convert, box_iou, generalized_box_iou_loss
 
-from foveal.models.compact import PRIOR_STRIDES
-from foveal.models.detector import Detector, Raw
-from foveal.training.batches import Target
+from foveal.models.detector import Detector, DetectorOutput
+from foveal.training.assigners import assign_task_aligned, match_by_iou
+from foveal.training.box_ops import giou_loss
+from foveal.training.recipes import Recipe
+from foveal.training.targets import BoxTargets, Objects, concatenate
+
+BOX_LOSS_WEIGHT = 6
+NEGATIVES_PER_POSITIVE = 3
+_MAX_ASSIGNMENT_PAIRS = 2**25
+"""Of objects and priors that a GPU compares at once."""
 
 
 class Loss(NamedTuple):
@@ -18,95 +23,82 @@ class Loss(NamedTuple):
     divisor: Tensor
 
 
-def cross_entropy(logits: Tensor, targets: Sequence[Target], smoothing: float) -> Loss:
-    labels = torch.cat([target.class_ids for target in targets])
-    total = functional.cross_entropy(logits.float(), labels, reduction="sum", label_smoothing=smoothing)
-    return Loss(total, total.new_tensor(len(labels)))
+def compute_loss(
+    network: nn.Module, output: Tensor | DetectorOutput, targets: Tensor | BoxTargets, recipe: Recipe
+) -> Loss:
+    """The loss that suits the network: a classifier's, SSD's, or that of the compact detectors."""
+    if isinstance(output, Tensor):
+        assert isinstance(targets, Tensor)
+        return cross_entropy_loss(output, targets, recipe.label_smoothing)
+    assert isinstance(network, Detector) and isinstance(targets, BoxTargets)
+    if network.has_background:
+        return multibox_loss(network, output, targets, recipe.match_iou)
+    return task_aligned_loss(network, output, targets)
 
 
-def multibox(network: Detector, raw: Raw, targets: Sequence[Target], overlap: float) -> Loss:
+def cross_entropy_loss(logits: Tensor, class_ids: Tensor, label_smoothing: float) -> Loss:
+    total = functional.cross_entropy(logits.float(), class_ids, reduction="sum", label_smoothing=label_smoothing)
+    return Loss(total, torch.full_like(total, len(class_ids)))
+
+
+def multibox_loss(network: Detector, output: DetectorOutput, targets: BoxTargets, match_iou: float) -> Loss:
     """SSD's loss: smooth L1 on matched priors, and cross-entropy on them and on three hard negatives for each.
 
     An image without objects gives its three hardest negatives, where the authors' code gives none.
     """
-    corners = box_convert(raw.priors, "cxcywh", "xyxy")
-    labels = torch.zeros(raw.logits.shape[:2], dtype=torch.long, device=corners.device)
-    boxes = corners.repeat(len(targets), 1, 1)
-    for row, target in enumerate(targets):
-        if len(target.boxes):
-            owners, matched = match_priors(target.boxes, corners, overlap)
-            labels[row], boxes[row] = (target.class_ids[owners] + 1) * matched, target.boxes[owners]
-    positive = labels > 0
-    errors = functional.cross_entropy(raw.logits.float().flatten(0, 1), labels.flatten(), reduction="none").view_as(
-        labels
-    )
-    eligible = ~positive & ~_in_crowds(raw.priors, targets)
-    ranks = errors.detach().where(eligible, -1).argsort(dim=1, descending=True, stable=True).argsort(1)
-    hard = eligible & (ranks < 3 * positive.sum(1, keepdim=True).clamp(min=1))
-    wanted = network.encode(boxes, raw.priors)[positive]
-    placement = functional.smooth_l1_loss(raw.offsets.float()[positive], wanted, reduction="sum")
-    return Loss(placement + errors[positive | hard].sum(), positive.sum().float())
+    centres, half_sizes = output.priors[:, :2], output.priors[:, 2:] / 2
+    prior_boxes = torch.cat([centres - half_sizes, centres + half_sizes], dim=1)
+    labels = torch.zeros(output.logits.shape[:2], dtype=torch.long, device=prior_boxes.device)
+    target_boxes = prior_boxes.repeat(len(labels), 1, 1)
+    for row, count in enumerate(targets.counts):
+        if count:
+            boxes, class_ids = targets.objects.boxes[row, :count], targets.objects.class_ids[row]
+            matched_box, is_matched = match_by_iou(boxes, prior_boxes, match_iou)
+            labels[row] = (class_ids[matched_box] + 1) * is_matched
+            target_boxes[row] = boxes[matched_box]
+    is_positive = labels > 0
+
+    logits = output.logits.float().flatten(0, 1)
+    loss_cls = functional.cross_entropy(logits, labels.flatten(), reduction="none").view_as(labels)
+    is_negative = ~is_positive & ~_in_crowds(output.priors, targets.crowds)
+    hardness_rank = loss_cls.detach().where(is_negative, -1).argsort(dim=1, descending=True, stable=True).argsort(1)
+    negative_counts = NEGATIVES_PER_POSITIVE * is_positive.sum(1, keepdim=True).clamp(min=1)
+    is_hard_negative = is_negative & (hardness_rank < negative_counts)
+
+    target_offsets = network.encode(target_boxes, output.priors)[is_positive]
+    loss_box = functional.smooth_l1_loss(output.offsets.float()[is_positive], target_offsets, reduction="sum")
+    return Loss(loss_box + loss_cls[is_positive | is_hard_negative].sum(), is_positive.sum().float())
 
 
-def match_priors(boxes: Tensor, priors: Tensor, overlap: float) -> tuple[Tensor, Tensor]:
-    """Each prior's best box, and whether they match. Each box also claims its best prior; the later box wins."""
-    overlaps = box_iou(boxes, priors)
-    best, owners = overlaps.max(0)
-    claimed, claimants = overlaps.argmax(1), torch.arange(len(boxes), device=boxes.device)
-    return owners.scatter_reduce(0, claimed, claimants, "amax", include_self=False), (best >= overlap).index_fill(
-        0, claimed, True
-    )
+def task_aligned_loss(network: Detector, output: DetectorOutput, targets: BoxTargets) -> Loss:
+    """The compact detectors' loss. Crowds are not taught as background."""
+    boxes, logits = network.boxes(output), output.logits.float()
+    # A CPU is quickest one image at a time, without padding, and a GPU with as many as fit.
+    pairs_per_image = targets.objects.weights.shape[1] * len(output.priors)
+    chunk = 1 if logits.is_cpu else max(1, _MAX_ASSIGNMENT_PAIRS // pairs_per_image)
+    parts = []
+    for start in range(0, len(logits), chunk):
+        rows = slice(start, start + chunk)
+        objects = targets.objects.select((rows, slice(max(1, *targets.counts[rows]))))
+        parts.append(assign_task_aligned(boxes[rows], logits[rows], output.priors, objects))
+    assigned = concatenate(parts, dim=0)
+    is_counted = (assigned.weights > 0) | ~_in_crowds(output.priors, targets.crowds)
+    loss_cls, loss_box = assigned_losses(boxes, logits, assigned, is_counted)
+    return Loss(loss_cls + BOX_LOSS_WEIGHT * loss_box, assigned.weights.sum())
 
 
-def aligned(network: Detector, raw: Raw, targets: Sequence[Target]) -> Loss:
-    """Task-aligned assignment (Feng et al., 2021), with GIoU for boxes and soft-label cross-entropy for classes."""
-    logits, boxes = raw.logits.float(), network.boxes(raw)
-    wanted_scores, wanted_boxes = torch.zeros_like(logits), torch.zeros_like(boxes)
-    with torch.no_grad():
-        for row, target in enumerate(targets):
-            if len(target.boxes):
-                priors, owners, quality = assign(boxes[row], logits[row], raw.priors, target)
-                wanted_scores[row, priors, target.class_ids[owners]] = quality
-                wanted_boxes[row, priors] = target.boxes[owners]
-    weights = wanted_scores.sum(2)
-    positive = weights > 0
-    counted = (positive | ~_in_crowds(raw.priors, targets)).unsqueeze(2)
-    naming = functional.binary_cross_entropy_with_logits(logits, wanted_scores, counted.float(), reduction="sum")
-    placement = generalized_box_iou_loss(boxes[positive], wanted_boxes[positive], eps=1e-10) @ weights[positive]
-    return Loss(naming + 6 * placement, weights.sum())
+def assigned_losses(
+    boxes: Tensor, logits: Tensor, assigned: Objects, is_counted: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Binary cross-entropy against the assigned scores, and GIoU loss weighted by them. Both are sums."""
+    target_scores = torch.zeros_like(logits).scatter(2, assigned.class_ids[..., None], assigned.weights[..., None])
+    prior_weights = None if is_counted is None else is_counted[..., None].float()
+    loss_cls = functional.binary_cross_entropy_with_logits(logits, target_scores, prior_weights, reduction="sum")
+    return loss_cls, (giou_loss(boxes, assigned.boxes) * assigned.weights).sum()
 
 
-def assign(
-    boxes: Tensor, logits: Tensor, priors: Tensor, target: Target, top: int = 10
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Give each object the `top` cells inside it that already predict it best.
-
-    Returns those cells, their objects, and the score that each should give: at most the object's best overlap.
-    """
-    # An object smaller than the finest cells may hold no cell's centre, so it counts as that large.
-    centres, halves = (target.boxes[:, :2] + target.boxes[:, 2:]) / 2, (target.boxes[:, 2:] - target.boxes[:, :2]) / 2
-    halves = halves.maximum(0.75 * priors[0, 2:] / PRIOR_STRIDES)
-    inside = ((priors[:, 0] - centres[:, :1]).abs() < halves[:, :1]) & (
-        (priors[:, 1] - centres[:, 1:]).abs() < halves[:, 1:]
-    )
-    overlaps = box_iou(target.boxes, boxes).nan_to_num().clamp(min=1e-3) * inside
-    fitness = logits.T[target.class_ids].sigmoid().clamp(min=1e-6).sqrt() * overlaps**5
-    chosen = torch.zeros_like(inside).scatter(1, fitness.topk(min(top, len(priors))).indices, True) & inside
-    cells = chosen.any(0).nonzero()[:, 0]
-    owners = (overlaps[:, cells] * chosen[:, cells]).argmax(0)
-    fitness, overlaps = fitness[owners, cells], overlaps[owners, cells]
-    best_fitness, best_overlap = (
-        values.new_zeros(len(centres)).scatter_reduce(0, owners, values, "amax")[owners]
-        for values in (fitness, overlaps)
-    )
-    return cells, owners, fitness / best_fitness * best_overlap.clamp(min=0.1)
-
-
-def _in_crowds(priors: Tensor, targets: Sequence[Target]) -> Tensor:
+def _in_crowds(priors: Tensor, crowds: Tensor) -> Tensor:
     """Whether each prior's centre lies in a crowd, shape (N, P)."""
-    covered = torch.zeros(len(targets), len(priors), dtype=torch.bool, device=priors.device)
-    for row, target in enumerate(targets):
-        if len(target.crowds):
-            centres = priors[:, None, :2]
-            covered[row] = ((centres > target.crowds[:, :2]) & (centres < target.crowds[:, 2:])).all(2).any(1)
-    return covered
+    centres = priors[:, :2]
+    is_inside = (centres > crowds[:, :, None, :2]) & (centres < crowds[:, :, None, 2:])
+    return is_inside.all(3).any(1)

@@ -1,80 +1,91 @@
-"""The optimisers: the papers' SGD, and by default Muon for kernels with AdamW for the rest."""
+"""The optimisers: the papers' SGD, and by default Muon for dense kernels with AdamW for the rest."""
 
-import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from foveal.models.device import has_bfloat16
-from foveal.models.transfer import class_head
-from foveal.training.speed import backbone_of
+from foveal.models.detector import Detector
+from foveal.training.config import TrainConfig
+from foveal.training.finetune import backbone_of
+from foveal.training.muon import Muon, suits_muon
+from foveal.training.recipes import Recipe
+from foveal.weights.transfer import class_head_names
+
+BACKBONE_LR_RATIO, ADAMW_LR_RATIO = 0.07, 0.2
+BACKBONE_UPDATE_INTERVAL = 4
+"""A pretrained backbone's kernels move at every fourth step, by four steps' worth, since Muon's update is costly."""
 
 
-class Muon(Optimizer):
-    """Momentum, orthogonalised by Newton-Schulz iterations (Jordan et al., 2024).
+class ScheduledOptimiser:
+    """A recipe's optimisers with its learning rate schedule. Each parameter group has its own `peak_lr`."""
 
-    PyTorch's own takes only matrices and always computes in bfloat16, which most CPUs emulate slowly. Here the
-    rate is also relative to each kernel's size, so that one rate suits any pretrained backbone.
-    """
+    def __init__(self, network: nn.Module, recipe: Recipe, config: TrainConfig) -> None:
+        self._network, self._lr_schedule = network, recipe.lr_schedule
+        if recipe.paper:
+            self._optimisers = _sgd(network, config.lr, recipe.paper.weight_decay)
+        else:
+            self._optimisers = _muon_and_adamw(network, config.lr, finetune=config.finetune)
 
-    def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
-        super().__init__(groups, {})
+    def step(self, step: int, progress: float) -> None:
+        factor = self._lr_schedule(progress, step)
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                interval = group.get("update_interval", 1)
+                group["lr"] = 0 if step % interval else interval * factor * group["peak_lr"]
+            optimiser.step()
 
-    @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for weight in (weight for weight in group["params"] if weight.grad is not None):
-                if "momentum" not in (state := self.state[weight]):
-                    state["momentum"] = torch.zeros_like(weight)
-                    state["size"] = weight.square().mean().sqrt().clamp(min=0.01)
-                state["momentum"].lerp_(weight.grad, 0.1)
-                if not group["lr"]:
-                    continue
-                direction = _orthogonal(weight.grad.lerp(state["momentum"], 0.9).flatten(1)).view(weight.shape)
-                weight.mul_(1 - group["lr"] * group["weight_decay"]).addcmul_(
-                    direction, state["size"], value=-group["lr"]
-                )
+    def state_dict(self) -> dict[str, Tensor]:
+        """Tensors named `parameter/key`, such as `stem.conv.weight/momentum`."""
+        return {
+            f"{name}/{key}": value
+            for name, weight in self._network.named_parameters()
+            for optimiser in self._optimisers
+            for key, value in optimiser.state.get(weight, {}).items()
+        }
+
+    def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
+        owners = {
+            weight: optimiser
+            for optimiser in self._optimisers
+            for group in optimiser.param_groups
+            for weight in group["params"]
+        }
+        for name, tensor in tensors.items():
+            parameter, key = name.split("/")
+            weight = self._network.get_parameter(parameter)
+            if weight in owners:  # which weights are frozen depends on the device
+                like = weight if tensor.shape == weight.shape else tensor
+                owners[weight].state[weight][key] = torch.empty_like(like, device=weight.device).copy_(tensor)
 
 
-def _orthogonal(matrix: Tensor) -> Tensor:
-    """Nearly the closest matrix whose singular values are all equal, scaled so that its entries are about 1."""
-    if len(matrix) > matrix.shape[1]:
-        return _orthogonal(matrix.T).T
-    estimate: Tensor = (matrix / (matrix.norm() + 1e-12)).to(
-        torch.bfloat16 if has_bfloat16(matrix.device) else torch.float32
-    )
-    for _ in range(4):
-        gram = estimate @ estimate.T
-        estimate = torch.addmm(
-            estimate, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), estimate, beta=3.4445
+def _muon_and_adamw(network: nn.Module, lr: float, *, finetune: bool) -> list[Optimizer]:
+    class_head = {network.get_parameter(name) for name in class_head_names(network)}
+    heads = set(network.heads.parameters()) if isinstance(network, Detector) else class_head
+    pretrained = set(backbone_of(network).parameters()) - class_head if finetune else set()
+    muon_groups, adamw_groups = [], []
+    for is_pretrained in (False, True):
+        weights = [
+            each for each in network.parameters() if each.requires_grad and (each in pretrained) == is_pretrained
+        ]
+        kernels = dict.fromkeys(weight for weight in weights if suits_muon(weight) and weight not in heads)
+        others = [weight for weight in weights if weight not in kernels]
+        peak_lr = lr * BACKBONE_LR_RATIO if is_pretrained else lr
+        interval = BACKBONE_UPDATE_INTERVAL if is_pretrained else 1
+        muon_groups.append(
+            {"params": list(kernels), "peak_lr": peak_lr, "weight_decay": 0.01, "update_interval": interval}
         )
-    return estimate.float() * math.sqrt(matrix.shape[1])
+        adamw_groups.append({"params": others, "peak_lr": peak_lr * ADAMW_LR_RATIO})
+    return [Muon(muon_groups), torch.optim.AdamW(adamw_groups, betas=(0.9, 0.99), weight_decay=0, fused=True)]
 
 
-def default_optimisers(network: nn.Module, rate: float, *, finetune: bool) -> list[Optimizer]:
-    """Each group's `peak` is its highest rate. A pretrained backbone learns more slowly than the rest.
-
-    Its kernels move only at `every` fourth step, by four steps' worth, since orthogonalising them is costly.
-    """
-    ends = {network.get_parameter(name) for name in class_head(network)}
-    slow = set(backbone_of(network).parameters()) - ends if finetune else set()
-    ends |= set(network.get_submodule("heads").parameters()) if hasattr(network, "heads") else set()
-    kernels: list[dict[str, Any]] = []
-    others: list[dict[str, Any]] = []
-    for pace, is_slow in [(1.0, False), (0.07, True)]:
-        weights = [weight for weight in network.parameters() if weight.requires_grad and (weight in slow) == is_slow]
-        dense = dict.fromkeys(w for w in weights if w.ndim > 1 and min(w.shape[:2]) > 3 and w not in ends)
-        kernels.append({"params": list(dense), "peak": rate * pace, "weight_decay": 0.01, "every": 4 if is_slow else 1})
-        others.append({"params": [weight for weight in weights if weight not in dense], "peak": rate * pace / 5})
-    return [Muon(kernels), torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0, fused=True)]
-
-
-def paper_optimisers(network: nn.Module, rate: float, decay: float, *, decay_norms: bool) -> list[Optimizer]:
+def _sgd(network: nn.Module, lr: float, weight_decay: float) -> list[Optimizer]:
+    """The detectors' authors decay every weight, and the classifiers' only the kernels."""
+    kernels = [weight for weight in network.parameters() if weight.ndim > 1]
+    others = [weight for weight in network.parameters() if weight.ndim <= 1]
     groups = [
-        {"params": [w for w in network.parameters() if (w.ndim > 1) == kernel], "peak": rate, "weight_decay": amount}
-        for kernel, amount in [(True, decay), (False, decay * decay_norms)]
+        {"params": kernels, "peak_lr": lr, "weight_decay": weight_decay},
+        {"params": others, "peak_lr": lr, "weight_decay": weight_decay if isinstance(network, Detector) else 0},
     ]
     return [torch.optim.SGD(groups, momentum=0.9)]

@@ -1,39 +1,61 @@
 """`foveal train`: from a folder of labelled images to a model file."""
 
-import time
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import torch
-from msgspec.structs import replace
-from torch import Tensor
+from torch import nn
 
-from foveal import parallel
+from foveal import caller, distributed, machine
+from foveal.caller import option
 from foveal.card import SizeLike, parse_size
-from foveal.data.check import announce, check
-from foveal.data.listing import RUN_MARK
+from foveal.data.check import check, log_problems
 from foveal.data.sample import Problem
-from foveal.errors import FovealError, UsageError, require_range, unknown
-from foveal.files import StrPath
-from foveal.models.locate import MODEL_FILE, locate, looks_like_a_name
-from foveal.models.registry import ARCHITECTURES, build
-from foveal.progress import say
-from foveal.training import checkpoint, choose, report
-from foveal.training.checkpoint import Plan, Run
-from foveal.training.learner import Learner
-from foveal.training.loop import Loop
-from foveal.training.recipes import RecipeName, recipe_for
-from foveal.training.speed import keep_freed_memory
+from foveal.errors import FovealError, memory_errors
+from foveal.files import CHECKPOINT_FILE, MODEL_FILE, StrPath
+from foveal.models.registry import BuildOptions, build
+from foveal.progress import log
+from foveal.seeding import seeded
+from foveal.training import feature_cache
+from foveal.training.allocator import keeping_freed_memory
+from foveal.training.checkpoint import Checkpoint, load_checkpoint
+from foveal.training.checkpointer import Checkpointer
+from foveal.training.config import HistoryRow, RunState
+from foveal.training.data_loader import DataLoader
+from foveal.training.defaults import DEFAULT_MODELS
+from foveal.training.initial_model import initial_model
+from foveal.training.loop import TrainingLoop
+from foveal.training.options import TrainOptions, describe_start, new_config, require_same_config
+from foveal.training.recipes import RecipeName
+from foveal.training.run_folder import RunFolder, claim_run_folder
+from foveal.training.splits import Splits, choose_splits
+from foveal.training.trainer import Trainer
+from foveal.training.validator import Validator
+from foveal.weights.resolve import resolve
 
 
 @dataclass(frozen=True)
-class Trained:
-    """A finished run: its model file, that model's validation scores, and a row per epoch. It opens as a path."""
+class TrainResult:
+    """A finished run. It stands for its model's path wherever a model is asked for.
+
+    Attributes:
+        model: The best model's file.
+        best: That model's epoch and validation scores.
+        history: A row for each epoch.
+        problems: What was corrected in the data, or left out.
+
+    Example:
+        >>> result = foveal.train("my-photos", out="run", resume=True)
+        >>> result.model.name, result.best["ap50"] > 0.5
+        ('model.safetensors', True)
+    """
 
     model: Path
-    best: dict[str, Any]
-    history: list[dict[str, Any]] = field(repr=False)
+    best: HistoryRow
+    history: list[HistoryRow] = field(repr=False)
     problems: list[Problem] = field(repr=False)
 
     def __fspath__(self) -> str:
@@ -41,9 +63,13 @@ class Trained:
 
     def to_dict(self) -> dict[str, Any]:
         """As `foveal train --json` prints it."""
-        last = self.history[-1]
-        facts = {"model": str(self.model), "best": self.best, "epochs": last["epoch"], "seconds": last["seconds"]}
-        return facts | {"problems": [problem._asdict() for problem in self.problems]}
+        return {
+            "model": str(self.model),
+            "best": self.best,
+            "epochs": self.history[-1]["epoch"],
+            "seconds": self.history[-1]["seconds"],
+            "problems": [problem._asdict() for problem in self.problems],
+        }
 
 
 def train(
@@ -53,170 +79,158 @@ def train(
     model: StrPath | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
-    recipe: RecipeName = "default",
+    recipe: RecipeName | None = None,
     resume: bool = False,
     overwrite: bool = False,
     images: StrPath | None = None,
     size: SizeLike | None = None,
     batch: int | None = None,
     lr: float | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     backbone: str | None = None,
-    options: dict[str, Any] | None = None,
+    options: BuildOptions | None = None,
     pretrained: bool = True,
-    started: float | None = None,
-) -> Trained:
-    """Find the task and the format, train, and leave the best model in `out/model.safetensors`.
-
-    Whatever is not given is chosen from the data and the machine, and printed.
+) -> TrainResult:
+    """Train a classifier or a detector. Whatever is not given is chosen from the data and the machine, and printed.
 
     Args:
-        model: A registry name, or a model file to fine-tune.
+        data, images: As for `read_dataset`.
+        out: The run's folder. It gets the best model as `model.safetensors`.
+        model: A name from `foveal models`, or a model file to fine-tune.
         epochs, minutes: The run's length. The whole schedule is fitted into whichever is shorter.
         recipe: `paper` trains as the model's paper does.
-        resume: Go on with the run in `out`, by the plan that it began with.
-        overwrite: Replace the run in `out`.
-        images: The images' folder, if they lie apart from the labels.
+        resume: Go on with the run in `out`, as it began.
+        overwrite: Replace the run in `out`, once the new one has a model.
+        size: The network's input, N or WxH.
         batch: Images per step, over all processes.
         lr: The peak learning rate.
-        backbone: For `foveal-s` and `foveal-n`, one of timm's networks or an SKNet.
+        seed: Decides everything random. The default is 0.
+        backbone: For foveal's own detectors, one of timm's networks or an SKNet.
         options: The network builder's, such as `{"block": "aspp-s"}`.
         pretrained: False starts from random weights.
-        started: The `time.monotonic()` from which `minutes` count, if not from this call.
+
+    Returns:
+        The best model's path and scores, and the run's history.
+
+    Raises:
+        FovealError: The data cannot be read, the folder is taken, or the run diverges or runs out of memory.
+        UsageError: An option is out of range, or differs from that of the run to resume.
+
+    Example:
+        >>> result = foveal.train("my-photos", out="new-run", model="run", epochs=1)
+        >>> foveal.load(result, backend="torch").classes
+        ('disc', 'square')
     """
-    started, folder = started or time.monotonic(), Path(out)
-    for name, value, least in [
-        ("epochs", epochs, 1),
-        ("minutes", minutes, 0.01),
-        ("batch", batch, parallel.world_size()),
-        ("lr", lr, 1e-9),
-        ("seed", seed, 0),
-    ]:
-        require_range(name, value, least, 1e9)
-    if recipe not in get_args(RecipeName):
-        raise unknown("recipe", recipe, get_args(RecipeName))
-    size = None if size is None else parse_size(size)
-    stored = parallel.from_first(lambda: _claim(folder, model, resume=resume, overwrite=overwrite))
-    if stored:
-        _require_same_plan(folder, stored[0].plan, epochs=epochs, minutes=minutes, batch=batch, lr=lr, size=size)
-        if stored[0].finished:
-            say(
-                f"{folder}: this run is finished. To train further, start a new one with --model {folder / MODEL_FILE}."
-            )
-            return Trained(folder / MODEL_FILE, stored[0].best or {}, stored[0].history, [])
-
-    if model and not stored and not (looks_like_a_name(model) and model in ARCHITECTURES):
-        locate(model)  # a mistyped name should not wait for every image to be checked
-    dataset = check(data, images=images).dataset
-    announce(dataset.problems)
-    training, validation = choose.splits(dataset, stored[0].plan.seed if stored else seed)
-    fingerprint = choose.fingerprint(dataset, [*training, *validation])
-    keep_freed_memory()
-    torch.manual_seed(seed)
-    if parallel.world_size() > 1:
-        torch.set_num_threads(parallel.cores())  # torchrun would leave each process one
-    if stored:
-        run, network = stored[0], build(stored[0].plan.card)
-        if run.plan.data != fingerprint:
-            raise FovealError(f"{data}: not the data that {folder} began with. Start a new run from it, with --model.")
-    else:
-        options = (options or {}) | ({"backbone": backbone} if backbone else {})
-        chosen = model or choose.DEFAULT_MODELS[dataset.task, recipe]
-        network, card, trained = choose.start(chosen, dataset, options, pretrained=pretrained)
-        method = recipe_for(card, recipe)
-        finetune = trained and not method.published
-        card = card.resized(size or (None if method.published else choose.input_size(card, training)))
-        batch = batch or choose.batch_size(card, method, len(training))
-        lr = lr or method.rate * (batch / method.published.batch if method.published else 1)
-        if epochs is None and minutes is None:
-            epochs = choose.epochs(card, method, len(training), finetune=finetune)
-        notes = {
-            "data": dataset.path.absolute().name,
-            "images": len(training),
-            "recipe": recipe,
-            "batch": batch,
-            "lr": lr,
-            "seed": seed,
-        }
-        card = replace(card, origin=f"Trained from {card.origin}", training=notes)
-        run = Run(
-            plan=Plan(
-                card=card,
-                recipe=recipe,
-                epochs=epochs,
-                minutes=minutes,
-                batch=batch,
-                rate=lr,
-                seed=seed,
-                finetune=finetune,
-                data=fingerprint,
-            )
-        )
-
-    plan = run.plan
-    learner = Learner(network, plan.card, recipe_for(plan.card, plan.recipe), rate=plan.rate, finetune=plan.finetune)
-    if stored:
-        learner.restore(stored[1])
-    else:
-        parallel.from_first(lambda: _clear(folder))
-    counts = f"{len(training)} images to train on and {len(validation)} to validate"
-    say(f"{dataset.format}: {len(dataset.classes)} classes, {counts}.")
-    say(_describe(run, learner.device))
-    Loop(run, learner, dataset, training, validation, folder, started)()
-    return Trained(folder / MODEL_FILE, run.best or {}, run.history, dataset.problems)
-
-
-def _claim(
-    folder: Path, model: StrPath | None, *, resume: bool, overwrite: bool
-) -> tuple[Run, dict[str, Tensor]] | None:
-    """The run to resume, if any. Fails rather than lose a file that the user has not given up."""
-    if resume and overwrite:
-        raise UsageError("Give --resume or --overwrite, not both.")
-    if folder.exists() and not folder.is_dir():
-        raise FovealError(f"{folder}: is a file. Give a folder as --out.")
-    if resume and (folder / RUN_MARK).is_file():
-        for leftover in folder.glob(".partial-*"):
-            leftover.unlink()
-        return checkpoint.load(folder / RUN_MARK)
-    if (
-        model
-        and Path(model).resolve() in (folder.resolve(), (folder / MODEL_FILE).resolve())
-        and (folder / MODEL_FILE).exists()
-    ):
-        raise FovealError(f"{model}: this is an input, and would be overwritten. Choose another --out.")
-    if not overwrite and any((folder / name).exists() for name in (RUN_MARK, MODEL_FILE, *report.FILES)):
-        cure = "Choose another --out" + (", go on with --resume" if (folder / RUN_MARK).exists() else "")
-        raise FovealError(f"{folder}: already holds a run. {cure}, or replace it with --overwrite.")
-    return None
-
-
-def _clear(folder: Path) -> None:
-    for name in (MODEL_FILE, *report.FILES):
-        (folder / name).unlink(missing_ok=True)
-
-
-def _require_same_plan(folder: Path, plan: Plan, **asked: object) -> None:
-    planned = {
-        "epochs": plan.epochs,
-        "minutes": plan.minutes,
-        "batch": plan.batch,
-        "lr": plan.rate,
-        "size": plan.card.preprocessing.size,
-    }
-    for name, value in asked.items():
-        if value is not None and value != planned[name]:
-            cure = f"Leave it out to resume, or start a new run with --model {folder / MODEL_FILE}."
-            raise UsageError(f"{folder}: this run began with another --{name} ({planned[name]}). {cure}")
-
-
-def _describe(run: Run, device: torch.device) -> str:
-    plan, (width, height) = run.plan, run.plan.card.preprocessing.size
-    limits = {"epoch": plan.epochs, "minute": plan.minutes}
-    length = " or ".join(f"{value:g} {unit}{'s' * (value != 1)}" for unit, value in limits.items() if value)
-    start = (
-        f"resuming at step {run.step}"
-        if run.step
-        else f"from {plan.card.origin.removeprefix('Trained from ').partition(' (')[0]}"
+    started = caller.start_time()
+    given = TrainOptions(
+        model=None if model is None else resolve(model),
+        epochs=epochs,
+        minutes=minutes,
+        recipe=recipe,
+        size=None if size is None else parse_size(size),
+        batch=batch,
+        lr=lr,
+        seed=seed,
+        build_options={**(options or {}), "backbone": backbone} if backbone else options or {},
+        pretrained=pretrained,
     )
-    method = f"the {plan.recipe} recipe, batch {plan.batch}, rate {plan.rate:g}"
-    return f"Training {plan.card.architecture} at {width}x{height} for {length} on {device.type}, {start}: {method}."
+    model_file = given.model.path if given.model else None
+    with claim_run_folder(Path(out), resume=resume, overwrite=overwrite, model_file=model_file) as folder:
+        checkpoint = distributed.on_rank_zero(lambda: _checkpoint_to_resume(folder)) if resume else None
+        if checkpoint:
+            require_same_config(given, checkpoint.state.config, folder.path)
+            if checkpoint.state.finished:
+                cure = f"To train further, start a new one with {option('model', str(folder.path))}."
+                log(f"{folder.path}: this run is finished. {cure}")
+                return _result(folder, checkpoint.state, [])
+
+        report = check(data, images=images)
+        log_problems(report.problems)
+        if checkpoint:
+            config = checkpoint.state.config
+            splits = choose_splits(report, config.seed, resumed=config.card)
+            if splits.digest() != config.data_digest:
+                cure = f"Start a new run from it, with {option('model')}."
+                raise FovealError(f"{data}: not the data that {folder.path} began with. {cure}")
+        else:
+            splits = choose_splits(report, seed or 0)
+        with machine.torch_threads(), memory_errors(f"Try a smaller {option('batch')} or {option('size')}"):
+            state = _fit(given, splits, folder, checkpoint, started)
+        return _result(folder, state, report.problems)
+
+
+def _checkpoint_to_resume(folder: RunFolder) -> Checkpoint | None:
+    if not folder.file(CHECKPOINT_FILE).is_file():
+        return None
+    checkpoint = load_checkpoint(folder.file(CHECKPOINT_FILE))
+    if not folder.file(MODEL_FILE).exists() and not (folder.path / MODEL_FILE).exists():
+        checkpoint.state.best, checkpoint.state.finished = None, False  # the next validation writes the model again
+    return checkpoint
+
+
+def _fit(
+    given: TrainOptions, splits: Splits, folder: RunFolder, checkpoint: Checkpoint | None, started: float
+) -> RunState:
+    """Build the parts of a run, and run its loop."""
+    device, dataset = machine.training_device(), splits.dataset
+    with seeded(given.seed or 0):
+        if checkpoint:
+            state, network, validate_first = checkpoint.state, build(checkpoint.state.config.card), False
+        else:
+            ref = given.model or resolve(DEFAULT_MODELS[dataset.task, given.recipe or "default"])
+            initial = initial_model(ref, dataset, given.build_options, pretrained=given.pretrained)
+            state = RunState(config=new_config(given, ref, initial, splits, device))
+            network, validate_first = initial.network, initial.knows_classes
+    config = state.config
+
+    with keeping_freed_memory(), ExitStack() as stack:
+        repeats = _cache_frozen_features(network, state, splits, folder, stack) if device == "cpu" else 1
+        trainer = Trainer(network, config, torch.device(device))
+        if checkpoint:
+            trainer.load_state_dict(checkpoint.tensors)
+        loader = DataLoader(
+            splits.train,
+            trainer.recipe.transform,
+            input_size=partial(trainer.recipe.input_size, config.card.preprocessing.size),
+            batch_size=config.batch_size,
+            seed=config.seed,
+            has_boxes=dataset.task == "detect",
+            repeats=repeats,
+        )
+        validator = Validator(config.card, dataset, splits.val, device)
+        _log_plan(state, splits, device)
+        loop = TrainingLoop(state, loader, trainer, validator, Checkpointer(folder, state, trainer), started)
+        loop.run(validate_first=validate_first)
+    return state
+
+
+def _cache_frozen_features(
+    network: nn.Module, state: RunState, splits: Splits, folder: RunFolder, stack: ExitStack
+) -> int:
+    """Cache a frozen encoder's features, if there is one. Returns for how many epochs an augmentation should last."""
+    encoder = feature_cache.frozen_encoder(network)
+    if encoder is None:
+        return 1
+    folder.path.mkdir(parents=True, exist_ok=True)  # on the other machines of a torchrun job
+    # Room for two augmentations of each image, since those that are no longer used leave only by age.
+    images, size = 2 * len(splits.train) + len(splits.val), state.config.card.preprocessing.size
+    stack.enter_context(feature_cache.cached_features(encoder, images=images, size=size, folder=folder.path))
+    return feature_cache.REPEATS
+
+
+def _log_plan(state: RunState, splits: Splits, device: str) -> None:
+    config, dataset = state.config, splits.dataset
+    counts = f"{len(splits.train)} images to train on and {len(splits.val)} to validate"
+    log(f"{dataset.format}: {len(dataset.classes)} classes, {counts}.")
+    width, height = config.card.preprocessing.size
+    limits = {"epoch": config.epochs, "minute": config.minutes}
+    length = " or ".join(f"{value:g} {unit}{'s' * (value != 1)}" for unit, value in limits.items() if value)
+    start = f"resuming at step {state.step}" if state.step else describe_start(config)
+    log(
+        f"Training {config.card.architecture} at {width}x{height} for {length} on {device.partition(':')[0]}, {start}: "
+        f"the {config.recipe} recipe, batch {config.batch_size}, learning rate {config.lr:g}."
+    )
+
+
+def _result(folder: RunFolder, state: RunState, problems: list[Problem]) -> TrainResult:
+    return TrainResult(folder.path / MODEL_FILE, state.best or {}, state.history, problems)

@@ -1,0 +1,1 @@
+"""From a network to what runs quickly: folding, fusing, Winograd, ONNX conversion and CUDA graphs."""

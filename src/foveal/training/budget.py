@@ -1,0 +1,43 @@
+"""How far a run has come through its epochs or its minutes."""
+
+import time
+
+from foveal.training.config import RunState
+from foveal.training.validator import Validator
+
+FIGURES_SECONDS = 3
+"""Kept back from `minutes` for the last files."""
+
+
+class Budget:
+    """Turns steps and time into a progress from 0 to 1. Time is kept back for the last validation and figures.
+
+    Args:
+        started: The `time.monotonic()` at which this process took up the run.
+    """
+
+    def __init__(self, state: RunState, steps_per_epoch: int, validator: Validator, started: float) -> None:
+        self._state, self._validator = state, validator
+        self._total_steps = state.config.epochs and state.config.epochs * steps_per_epoch
+        self._origin = started - state.seconds
+        self._timed_steps = 0
+        self.step_seconds = 0.0
+
+    def elapsed(self) -> float:
+        """The run's seconds, over all restarts."""
+        return time.monotonic() - self._origin
+
+    def record_step(self, seconds: float) -> None:
+        self._timed_steps += 1
+        self.step_seconds += (seconds - self.step_seconds) / min(self._timed_steps, 10)
+
+    def progress(self, step: int) -> float:
+        config = self._state.config
+        by_steps = step / self._total_steps if self._total_steps else 0
+        if config.minutes is None:
+            return by_steps
+        guess = 0.6 * self.step_seconds * len(self._validator.samples) / config.batch_size + 1
+        reserve = FIGURES_SECONDS + 1.2 * (self._validator.seconds or guess) + self.step_seconds
+        start = self._state.first_step_at = self._state.first_step_at or self.elapsed()
+        end = 60 * config.minutes - reserve
+        return max(by_steps, (self.elapsed() - start) / (end - start) if end > start else 1)

@@ -1,0 +1,69 @@
+"""What a run writes, and when: its checkpoint, its best model, its metrics and its figures."""
+
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+from torch import nn
+
+from foveal import distributed
+from foveal.errors import FovealError
+from foveal.evaluation.scores import Scores
+from foveal.evaluation.voc import best_f1_threshold
+from foveal.files import CHECKPOINT_FILE, MODEL_FILE
+from foveal.progress import log
+from foveal.training import figures
+from foveal.training.checkpoint import Checkpoint, save_checkpoint
+from foveal.training.config import HistoryRow, RunState
+from foveal.training.run_folder import RunFolder
+from foveal.training.trainer import Trainer
+from foveal.weights.model_file import read_model_file
+from foveal.weights.networks import load_network, save_network
+
+CHECKPOINT_SECONDS = 30
+
+
+class Checkpointer:
+    """Every process calls it alike, and only the first writes."""
+
+    def __init__(self, folder: RunFolder, state: RunState, trainer: Trainer) -> None:
+        self.folder, self._state, self._trainer = folder, state, trainer
+        self._saved_at = time.monotonic()
+        self._reported: set[str] = set()
+
+    def is_due(self) -> bool:
+        return time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+
+    def save_checkpoint(self) -> None:
+        if distributed.rank() == 0:
+            save_checkpoint(Checkpoint(self._state, self._trainer.state_dict()), self.folder.file(CHECKPOINT_FILE))
+        self._saved_at = time.monotonic()
+
+    def save_model(self, scores: Scores | None = None, row: HistoryRow | None = None) -> None:
+        """Write the EMA as the run's model. With its scores, a detector's card gets the threshold of the best F1."""
+        card = self._state.config.card
+        if scores:
+            card = replace(card, training=card.training | {"validation": row})
+            if threshold := best_f1_threshold(list(scores.curves.values())):
+                card = replace(card, decoding=replace(card.decoding, conf=round(max(0.05, threshold), 3)))
+        if distributed.rank() == 0:
+            save_network(self._trainer.ema.module, card, self.folder.file(MODEL_FILE))
+
+    def load_model(self) -> nn.Module:
+        return distributed.on_rank_zero(lambda: load_network(read_model_file(self.folder.file(MODEL_FILE))))
+
+    def save_metrics(self) -> None:
+        self._try(lambda: figures.save_metrics(self.folder.file, self._state.history))
+
+    def save_figures(self, best_scores: Scores) -> None:
+        self._try(lambda: figures.save_figures(self.folder.file, self._state.history, best_scores))
+
+    def _try(self, write: Callable[[], None]) -> None:
+        """A report that cannot be written, as when Excel has it open, does not end the run."""
+        try:
+            if distributed.rank() == 0:
+                write()
+        except FovealError as error:
+            if str(error) not in self._reported:
+                self._reported.add(str(error))
+                log(f"{error} Training goes on without it.")

@@ -1,0 +1,52 @@
+"""What a run settles before its first step, and how far it has come. Both are stored in its checkpoint."""
+
+from typing import Any
+
+import msgspec
+
+from foveal.card import FORMAT_VERSION, Card
+from foveal.training.recipes import RecipeName
+
+HistoryRow = dict[str, Any]
+"""An epoch's number, step, loss and time, and its validation scores if it has any."""
+
+
+class TrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A run ends at `epochs` or `minutes`, whichever comes first.
+
+    Attributes:
+        finetune: The backbone is pretrained, and learns slowly.
+        data_digest: Of the samples, so that a run is never resumed on others.
+        initial_model: The name that the run started from, or the digest of that model file. Format 1 has none.
+    """
+
+    card: Card
+    recipe: RecipeName
+    epochs: int | None
+    minutes: float | None
+    batch_size: int
+    lr: float
+    seed: int
+    finetune: bool
+    data_digest: str
+    initial_model: str | None = None
+
+
+class RunState(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """All randomness follows from the seed and `step`, so no random state is stored.
+
+    Attributes:
+        seconds, first_step_at: The time used over all restarts, and how much of it went before the first step.
+        losses: Those of the steps since the last row of `history`.
+        best: The row of `history` whose weights are in the model file, with its fitness as `headline`.
+    """
+
+    format_version: int = FORMAT_VERSION
+    config: TrainConfig
+    step: int = 0
+    seconds: float = 0
+    first_step_at: float = 0
+    losses: list[float] = []
+    history: list[HistoryRow] = []
+    best: HistoryRow | None = None
+    finished: bool = False

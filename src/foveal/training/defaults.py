@@ -1,0 +1,79 @@
+"""The choices that a user need not make: model, input size, batch size and length."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from foveal import distributed
+from foveal.boxes import box_area, normalise_boxes
+from foveal.card import Card, Size
+from foveal.data.sample import Sample
+from foveal.models.registry import lookup
+from foveal.training.recipes import Recipe
+
+DEFAULT_MODELS = {
+    ("detect", "default"): "foveal-s",
+    ("classify", "default"): "sk-mobilenetv3",
+    ("detect", "paper"): "rfbnet300-vgg",
+    ("classify", "paper"): "sknet50",
+}
+MAX_USUAL_SIDE = 256
+"""A compact detector is fine-tuned at no more than this, unless objects are small."""
+SMALL_OBJECT_PIXELS = 26
+"""Four objects in five should span this much of the input: over three of the finest cells."""
+
+
+def input_size(card: Card, samples: Sequence[Sample], *, from_file: bool) -> Size:
+    """The model's own size, but smaller for many tiny images, larger for small objects, and shaped like the photos.
+
+    Args:
+        from_file: The model is a user's file, which keeps its size unless objects are too small for it.
+    """
+    own_size = card.preprocessing.size
+    photo_sizes = np.array([sample.size for sample in samples], float)
+    photo_side = float(np.median(np.sqrt(photo_sizes.prod(1))))
+    if card.task == "classify":
+        enough = _multiple_of_32(max(160, photo_side))
+        return own_size if enough >= min(own_size) or len(samples) < 5000 else (enough, enough)
+    architecture = lookup(card.architecture)
+    if architecture.paper or not any(len(sample.boxes) for sample in samples):
+        return own_size
+
+    usual_side = min(MAX_USUAL_SIDE, *architecture.preprocessing.size)
+    needed_side = min(SMALL_OBJECT_PIXELS / _small_object_side(samples), 1.75 * usual_side)
+    if from_file and min(needed_side, photo_side) <= 1.25 * math.sqrt(math.prod(own_size)):
+        return own_size
+    side = min(max(needed_side, usual_side), max(photo_side, usual_side / 2))
+    narrow, aspect, wide = np.percentile(photo_sizes[:, 0] / photo_sizes[:, 1], [15, 50, 85])
+    stretch = 1 if narrow <= 1 <= wide else math.sqrt(np.clip(aspect, 1 / 4, 4))
+    return _multiple_of_32(side * stretch), _multiple_of_32(side / stretch)
+
+
+def _small_object_side(samples: Sequence[Sample]) -> float:
+    """The 20th percentile, as a fraction of the image. Classes weigh the same, as they do in the score."""
+    boxes = np.concatenate([normalise_boxes(sample.boxes, sample.size) for sample in samples if sample.size])
+    class_ids = np.concatenate([sample.class_ids for sample in samples])
+    weights = 1 / np.bincount(class_ids)[class_ids]
+    return float(np.percentile(np.sqrt(box_area(boxes)), 20, weights=weights, method="inverted_cdf"))
+
+
+def batch_size(card: Card, recipe: Recipe, images: int, device: str) -> int:
+    """Images per step, over all processes. On a CPU, small batches are as quick per image and give more steps."""
+    per_process = (16 if card.task == "detect" else 32) * (2 if device.startswith("cuda") else 1)
+    if not recipe.paper and images < 1000:
+        per_process //= 2
+    total = min(per_process * distributed.world_size(), images, recipe.paper.batch_size if recipe.paper else images)
+    return max(total, distributed.world_size())
+
+
+def epochs(card: Card, recipe: Recipe, images: int, *, finetune: bool) -> int:
+    """Enough to show a small data set many times, and a large one a few."""
+    if recipe.paper:
+        return recipe.paper.epochs
+    images_seen = (1000 if card.task == "detect" else 400) * math.sqrt(images) * (1 if finetune else 4)
+    return int(np.clip(round(images_seen / images), 5, 200))
+
+
+def _multiple_of_32(side: float) -> int:
+    return 32 * max(1, round(side / 32))

@@ -1,0 +1,94 @@
+"""The augmentations that the papers train with."""
+
+import math
+
+import cv2
+import numpy as np
+
+from foveal.arrays import ImageArray
+from foveal.boxes import box_iou, box_sides, denormalise_boxes, normalise_boxes, shift_boxes
+from foveal.data.images import image_size
+from foveal.data.resize import resize
+from foveal.training.transforms import FILL_COLOUR, Example, TransformContext, random_flip, random_resized_crop
+
+_CROP_MIN_IOUS = (None, 0, 0.1, 0.3, 0.5, 0.7, 0.9)
+_CROP_TRIES = 50
+_INTERPOLATIONS = (cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_AREA, cv2.INTER_NEAREST, cv2.INTER_LANCZOS4)
+
+
+def imagenet(example: Example, context: TransformContext, *, min_area: float = 0.08) -> Example:
+    pixels = random_resized_crop(example.pixels, context, min_area=min_area)
+    return random_flip(example._replace(pixels=pixels), context.rng)
+
+
+def cifar(example: Example, context: TransformContext) -> Example:
+    """A crop from the image with four pixels of padding, and a flip."""
+    width, height = context.size
+    x, y = context.rng.integers(9, size=2)
+    padded = np.pad(resize(example.pixels, context.size), [(4, 4), (4, 4), (0, 0)])
+    return random_flip(example._replace(pixels=padded[y : y + height, x : x + width]), context.rng)
+
+
+def rfbnet(example: Example, context: TransformContext, *, expand_probability: float) -> Example:
+    """Crop, distort, expand, flip and resize. If no box is left, the image is used as it was."""
+    rng = context.rng
+    changed = _random_iou_crop(example, rng)
+    changed = changed._replace(pixels=_photometric_distort(changed.pixels, rng))
+    if rng.random() < expand_probability:
+        changed = _expand(changed, rng)
+    changed = random_flip(changed, rng)
+    changed = changed.with_boxes(changed.boxes, (box_sides(changed.boxes) > 0.01).all(1))
+    if len(example.boxes) and not len(changed.boxes):
+        changed = example
+    pixels = cv2.resize(changed.pixels, context.size, interpolation=int(rng.choice(_INTERPOLATIONS)))
+    return changed._replace(pixels=np.asarray(pixels, np.uint8))
+
+
+def face(example: Example, context: TransformContext) -> Example:
+    pixels = resize(_photometric_distort(example.pixels, context.rng), context.size, "bilinear")
+    return random_flip(example._replace(pixels=pixels), context.rng)
+
+
+def _random_iou_crop(example: Example, rng: np.random.Generator) -> Example:
+    """SSD's crop, which overlaps every box by a random least IoU. It keeps the boxes whose centres it holds."""
+    size = image_size(example.pixels)
+    centres = (example.boxes[:, :2] + example.boxes[:, 2:]) / 2
+    while len(example.boxes) and (min_iou := _CROP_MIN_IOUS[rng.integers(len(_CROP_MIN_IOUS))]) is not None:
+        scales = rng.uniform(0.3, 1, _CROP_TRIES)
+        stretches = np.sqrt(rng.uniform(np.maximum(0.5, scales**2), np.minimum(2, scales**-2)))
+        sides = (np.column_stack([scales * stretches, scales / stretches]) * size).astype(int).clip(1)
+        corners = rng.integers(size - sides + 1)
+        crops = normalise_boxes(np.hstack([corners, corners + sides]).astype(float), size)
+        holds_centre = ((centres > crops[:, None, :2]) & (centres < crops[:, None, 2:])).all(2)
+        is_valid = (box_iou(crops, example.boxes).min(1) >= min_iou) & holds_centre.any(1)
+        if is_valid.any():
+            first = is_valid.argmax()
+            (x, y), (width, height) = corners[first], sides[first]
+            boxes = shift_boxes(denormalise_boxes(example.boxes, size), -x, -y)
+            cropped = example._replace(pixels=example.pixels[y : y + height, x : x + width])
+            return cropped.with_boxes(normalise_boxes(boxes, (width, height)).clip(0, 1), holds_centre[first])
+    return example
+
+
+def _photometric_distort(pixels: ImageArray, rng: np.random.Generator) -> ImageArray:
+    """Brightness, contrast, hue and saturation, each changed half of the time."""
+    drawn = rng.uniform([-32, 0.5, -18, 0.5], [32, 1.5, 18, 1.5])
+    brightness, contrast, hue, saturation = np.where(rng.random(4) < 0.5, drawn, (0, 1, 0, 1))
+    levels = np.arange(256)
+    light_table = ((levels + brightness).clip(0, 255) * contrast).clip(0, 255)
+    hsv_table = np.dstack([(levels + round(hue)) % 180, (levels * saturation).clip(0, 255), levels])
+    hsv = cv2.cvtColor(cv2.LUT(pixels, light_table.astype(np.uint8)), cv2.COLOR_RGB2HSV)
+    return np.asarray(cv2.cvtColor(cv2.LUT(hsv, hsv_table.astype(np.uint8)), cv2.COLOR_HSV2RGB), np.uint8)
+
+
+def _expand(example: Example, rng: np.random.Generator) -> Example:
+    """Place the image on a canvas up to four times as large."""
+    size, scale = np.array(image_size(example.pixels)), rng.uniform(1, 4)
+    stretch = math.sqrt(rng.uniform(max(0.5, scale**-2), min(2, scale**2)))
+    margins = np.maximum(0, (size * (scale * stretch, scale / stretch)).astype(int) - size)
+    left, top = rng.integers(margins + 1).tolist()
+    right, bottom = (margins - (left, top)).tolist()
+    padded = cv2.copyMakeBorder(example.pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=FILL_COLOUR)
+    pixels = np.asarray(padded, np.uint8)
+    boxes = shift_boxes(denormalise_boxes(example.boxes, image_size(example.pixels)), left, top)
+    return example._replace(pixels=pixels, boxes=normalise_boxes(boxes, image_size(pixels)))

@@ -1,0 +1,51 @@
+"""The images that a run learns from and validates on."""
+
+import hashlib
+from typing import NamedTuple
+
+from foveal.card import Card
+from foveal.data.check import CheckReport
+from foveal.data.sample import Dataset, Sample
+from foveal.data.splits import SET_ASIDE_KEY, find_set_aside, set_aside
+from foveal.errors import FovealError
+from foveal.progress import log
+
+
+class Splits(NamedTuple):
+    """`is_automatic` says that the validation images were set aside by foveal, rather than named by the data."""
+
+    dataset: Dataset
+    train: list[Sample]
+    val: list[Sample]
+    is_automatic: bool
+
+    def digest(self) -> str:
+        """A digest of names and labels that survives moving the data's folder."""
+        digest = hashlib.sha256(ascii(self.dataset.classes).encode())
+        for sample in [*self.train, *self.val]:
+            digest.update(ascii(sample.path.name).encode() + sample.class_ids.tobytes() + sample.boxes.tobytes())
+        return digest.hexdigest()
+
+
+def choose_splits(report: CheckReport, seed: int, resumed: Card | None = None) -> Splits:
+    """Without a `val` split, a tenth of each class is set aside. `test` is never used.
+
+    Args:
+        resumed: The card of the run that is resumed, which keeps the images that it set aside.
+    """
+    dataset, splits = report.dataset, report.dataset.splits
+    if "train" in splits and "val" in splits:
+        return Splits(dataset, splits["train"], splits["val"], is_automatic=False)
+    if "train" not in splits and "test" in splits:
+        raise FovealError(f"{dataset.path}: has no train split, only {' and '.join(splits)}. Name one `train`.")
+    samples = splits.get("train") or splits["val"]
+    if resumed and SET_ASIDE_KEY in resumed.training:
+        val = find_set_aside(samples, resumed)
+    else:
+        # A run in format 1 does not list its images. It set them aside without regard to twins.
+        val = set_aside(samples, [] if resumed else report.twins, seed)
+    if not val or len(val) == len(samples):
+        log("There are too few different images to set any aside, so the scores are those of the training images.")
+        return Splits(dataset, samples, samples, is_automatic=True)
+    aside = set(val)
+    return Splits(dataset, [sample for sample in samples if sample not in aside], val, is_automatic=True)

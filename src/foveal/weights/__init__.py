@@ -1,0 +1,1 @@
+"""What a MODEL argument means: tags, model files and their migrations, hub downloads and importers."""
