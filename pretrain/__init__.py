@@ -1,0 +1,1 @@
+"""The recipe that makes the shipped detectors. It is not part of the package."""
