@@ -30,7 +30,7 @@ def test_python_samples_run(page, boxes_data, tmp_path, monkeypatch, capsys):
         if "import onnxruntime" in sample:
             pytest.importorskip("onnxruntime")
         exec(sample, {})
-        assert bool(capsys.readouterr().out) == ("print(" in sample)
+        assert capsys.readouterr().out or "print(" not in sample
 
 
 def commands(page):

@@ -86,7 +86,8 @@ class Trainer:
             return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
         self.network.load_state_dict(part("network/"))
-        self.ema.module.load_state_dict(part("network/") | part("average/"))
+        weights = {name: tensor for name, tensor in part("network/").items() if tensor.is_floating_point()}
+        self.ema.module.load_state_dict(weights | part("average/"), strict=False)  # the EMA counts no batches
         self.optimiser.load_state_dict(part("optimiser/"))
 
     def _flat_statistics(self) -> Tensor:
