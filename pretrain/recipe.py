@@ -52,7 +52,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults made the shipped weights.
+    """The defaults are the settings of the shipped weights.
 
     Attributes:
         labelling_sides: foveal-l labels each photo at the first side, and its mirror image at the second.
