@@ -58,6 +58,7 @@ def quantise(
     metric = accuracy_metric(f32, data)
     log(f"Calibrating on {len(data.inputs)} images.")
     quantised = candidate = quantisers.insert_quantisers(graph, data.inputs)
+    probes = data.inputs[:: math.ceil(len(data.inputs) / SENSITIVITY_IMAGES)]  # the first few may be of one class
     ranking: list[str] = []
     in_float = 0
     while True:
@@ -66,7 +67,7 @@ def quantise(
         if metric.baseline - score <= max_drop:
             break
         log(f"With {in_float} layers in float, {metric.name} is {score:.4f} against {metric.baseline:.4f}.")
-        ranking = ranking or _by_sensitivity(quantised, graph, data.inputs[:SENSITIVITY_IMAGES])
+        ranking = ranking or _by_sensitivity(quantised, graph, probes)
         if in_float >= len(ranking) // 2:
             raise FovealError(
                 f"INT8 loses {metric.baseline - score:.4f} of {metric.name} even with half of the layers in float, so "
@@ -97,7 +98,10 @@ def _by_sensitivity(quantised: onnx.ModelProto, graph: onnx.ModelProto, inputs: 
         return float(np.square(scores(alone) - f32_scores).sum())
 
     tensors, f32_scores = quantisers.quantised_tensors(quantised), scores(graph)
-    errors = list(with_progress(thread_map(squared_error, tensors), "Ranking layers", len(tensors)))
+    errors = np.array(list(with_progress(thread_map(squared_error, tensors), "Ranking layers", len(tensors))))
+    # OpenVINO 2026.5 now and then compiles a graph with a lone quantiser wrongly, so the worst are measured twice.
+    worst = np.argsort(errors)[::-1][: math.ceil(len(tensors) / 4)]
+    errors[worst] = np.fmin(errors[worst], list(thread_map(squared_error, [tensors[index] for index in worst])))
     return [tensors[index] for index in np.argsort(errors)[::-1]]
 
 
