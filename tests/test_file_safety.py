@@ -190,6 +190,12 @@ def test_the_old_run_stays_whole_until_the_new_one_has_a_model(failure, few_imag
     assert visible_files(run) == before
 
 
+def test_a_run_clears_only_foveals_own_partial_files(few_images, tmp_path):
+    names = [".partial-0123456789ab.safetensors", ".partial-results.txt"]
+    train(few_images, run := lay_out(tmp_path / "run", dict.fromkeys(names, b"left here")))
+    assert [(run / name).exists() for name in names] == [False, True]
+
+
 def test_a_second_run_into_one_folder_is_refused(few_images, tmp_path, monkeypatch):
     train_step, refusals = Trainer.train_step, []
 

@@ -43,7 +43,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 def remove_partial_files(folder: Path) -> None:
     """Delete what a killed process left in a folder that this one has locked."""
-    for path in folder.glob(f"{_PARTIAL}*"):
+    for path in folder.glob(f"{_PARTIAL}{'[0-9a-f]' * 12}*"):
         path.unlink(missing_ok=True)
 
 
