@@ -1,7 +1,9 @@
+import sys
 from fractions import Fraction
 
 import av
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 from support import element, voc
@@ -95,3 +97,28 @@ def test_video_is_turned_upright(tmp_path):
         container.mux(stream.encode(None))
     (frame,) = VideoReader(tmp_path / "phone.mp4")
     assert abs(frame.pixels.astype(int) - PLAIN).mean() < 5
+
+
+@pytest.mark.latest
+@pytest.mark.parametrize("name", ["IMG_1.HEIC", "renamed.jpg"])
+def test_heic_is_upright_or_names_its_extra(name, tmp_path, monkeypatch):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    pillow_heif.from_pillow(Image.fromarray(np.rot90(PLAIN).copy())).save(
+        tmp_path / name, exif=exif.tobytes(), quality=95
+    )
+    assert read_header(tmp_path / name) == ((96, 64), 1)
+    assert abs(read_image(tmp_path / name).astype(int) - PLAIN).mean() < 3
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(foveal.FovealError, match=r'a HEIC photo.*pip install "pillow-heif'):
+        read_image(tmp_path / name)
+
+
+def test_a_jpeg_may_lack_its_last_rows_only(tmp_path):
+    Image.fromarray(synthetic_image((640, 480), 0)).save(tmp_path / "a.jpg")
+    whole, content = read_image(tmp_path / "a.jpg"), (tmp_path / "a.jpg").read_bytes()
+    (tmp_path / "a.jpg").write_bytes(content[:-200])
+    assert np.array_equal(read_image(tmp_path / "a.jpg")[:460], whole[:460])
+    (tmp_path / "a.jpg").write_bytes(content[: len(content) * 9 // 10])
+    with pytest.raises(foveal.FovealError, match="cut short"):
+        read_image(tmp_path / "a.jpg")

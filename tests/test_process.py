@@ -12,7 +12,7 @@ from support import PHOTO, lay_out, python, shapes, tiny_classifier
 import foveal
 from foveal import caller, distributed, machine
 from foveal.amp import has_bfloat16
-from foveal.data import listing
+from foveal.data import pairing, walk
 
 
 def test_a_forked_child_predicts(classifier):
@@ -140,9 +140,10 @@ def test_windows_is_not_asked_for_nccl(one_gpu, monkeypatch):
 
 @pytest.mark.parametrize("written", ["images/val/a.jpg", "images\\val\\a.jpg", "/home/someone/images/val/a.jpg"])
 def test_windows_finds_label_paths_with_either_slash(written, monkeypatch):
-    monkeypatch.setattr(listing, "os", SimpleNamespace(path=ntpath, sep="\\"))
-    finder = listing.Finder(["C:\\data\\images\\train\\a.jpg", "C:\\data\\images\\val\\a.jpg"])
-    assert finder.find(written, "C:\\data\\boxes.csv") == "C:\\data\\images\\val\\a.jpg"
+    for module in (pairing, walk):
+        monkeypatch.setattr(module, "os", SimpleNamespace(path=ntpath, sep="\\"))
+    index = pairing.ImageIndex(["C:\\data\\images\\train\\a.jpg", "C:\\data\\images\\val\\a.jpg"], lambda _: None)
+    assert index.pair_names([written], "C:\\data\\boxes.csv")[written] == "C:\\data\\images\\val\\a.jpg"
 
 
 def test_apple_silicon_trains_on_its_gpu_and_emulates_no_bfloat16(monkeypatch):

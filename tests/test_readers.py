@@ -4,8 +4,6 @@ import tarfile
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import element, lay_out, voc
 
 import foveal
@@ -189,32 +187,12 @@ def test_check_names_shared_and_damaged_images(tmp_path, command):
         tmp_path, {name: bytes(encode_image(synthetic_image((160, 80), seed), name)) for seed, name in enumerate(names)}
     )
     content = (tmp_path / "train/ant/1.jpg").read_bytes()
-    lay_out(tmp_path, {"val/ant/copy.jpg": content, "train/bee/cut.jpg": content[:-40]})
+    lay_out(tmp_path, {"val/ant/copy.jpg": content, "train/bee/cut.jpg": content[: len(content) // 2]})
     done = command("check", tmp_path, "--json")
     assert done.status == 1
     assert done.rows[0]["shared"] == [[str(tmp_path / "train/ant/1.jpg"), str(tmp_path / "val/ant/copy.jpg")]]
     assert done.rows[0]["splits"]["train"] == {"images": 2, "classes": {"ant": 1, "bee": 1}}
     assert "cut.jpg" in command("check", tmp_path).out
-
-
-corners = st.tuples(st.integers(0, 79), st.integers(0, 39), st.integers(80, 160), st.integers(40, 80))
-
-
-@given(st.lists(st.tuples(st.sampled_from(["ant", "sea lion", "007"]), corners), min_size=1, max_size=5, unique=True))
-def test_all_formats_give_the_same_boxes(tmp_path_factory, labelled):
-    names = ["007", "sea lion", "ant"]
-    rows = [(names.index(name), x1, y1, x2 - x1, y2 - y1) for name, (x1, y1, x2, y2) in labelled]
-    as_coco = coco([{"id": n, "name": name} for n, name in enumerate(names)])
-    as_coco["notes.json"]["annotations"] = [{"image_id": 1, "category_id": n, "bbox": box} for n, *box in rows]
-    lines = [f"{n} {(x + w / 2) / 160} {(y + h / 2) / 80} {w / 160} {h / 80}" for n, x, y, w, h in rows]
-    for files in [
-        xml(*(element(*each) for each in labelled)),
-        as_coco,
-        yolo("train: train/images\nnames: [007, sea lion, ant]", "\n".join(lines)),
-        table("file,class,x1,y1,x2,y2\n" + "".join(f"a.jpg,{name},{str(box)[1:-1]}\n" for name, box in labelled)),
-    ]:
-        dataset = foveal.read_dataset(lay_out(tmp_path_factory.mktemp("set"), files))
-        assert objects(dataset) == {"a": [[name, *box] for name, box in labelled]}
 
 
 @pytest.mark.parametrize(

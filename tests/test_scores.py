@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from support import lay_out
@@ -60,7 +61,9 @@ def test_coco_scores_equal_pycocotools(seed, tmp_path):
     images = [{"id": 7 * row, "file_name": f"{row}.jpg", "width": 500, "height": 500} for row in range(20)]
     categories = [{"id": number, "name": f"kind {number}"} for number in (90, 3, 8, 11)]
     content = {"info": {}, "images": images, "annotations": notes, "categories": categories}
-    lay_out(tmp_path / "set", {"notes.json": content} | {image["file_name"]: None for image in images})
+    lay_out(tmp_path / "set", {"notes.json": content})
+    for image in images:
+        Image.new("RGB", (500, 500)).save(tmp_path / "set" / image["file_name"])
     assert_equals_pycocotools(tmp_path / "set/notes.json", foveal.read_dataset(tmp_path / "set"), tmp_path)
 
 

@@ -1,4 +1,4 @@
-"""Files that release 0.1.1 wrote, in format version 1. Every later release must open them. Never regenerate them."""
+"""Files that releases wrote, by format version. Every later release must open them. Never regenerate them."""
 
 import json
 import shutil
@@ -11,7 +11,7 @@ from support import PHOTO, read_card
 import foveal
 
 CLASSIFIER = Path(__file__).parent / "stored/1"
-DETECTOR = CLASSIFIER / "detector"
+DETECTORS = [CLASSIFIER.parent / version / "detector" for version in "12"]
 
 
 def test_a_stored_classifier_gives_the_same_answer():
@@ -20,10 +20,11 @@ def test_a_stored_classifier_gives_the_same_answer():
     assert dict(zip(found.labels, found.scores, strict=True)) == pytest.approx(wanted, abs=5e-3)
 
 
+@pytest.mark.parametrize("folder", DETECTORS)
 @pytest.mark.parametrize(("file", "backend"), [("model.safetensors", "torch"), ("export.onnx", "openvino")])
-def test_a_stored_detector_gives_the_same_answer(file, backend):
-    found = foveal.load(DETECTOR / file, backend=backend)(DETECTOR / "scene.png").to_dict()["detections"]
-    wanted = json.loads((DETECTOR / "answer.json").read_text())["detections"]
+def test_a_stored_detector_gives_the_same_answer(file, backend, folder):
+    found = foveal.load(folder / file, backend=backend)(DETECTORS[0] / "scene.png").to_dict()["detections"]
+    wanted = json.loads((folder / "answer.json").read_text())["detections"]
     assert [row["label"] for row in found] == [row["label"] for row in wanted]
     for ours, theirs in zip(found, wanted, strict=True):
         assert ours["score"] == pytest.approx(theirs["score"], abs=5e-3)
@@ -36,15 +37,16 @@ def test_a_stored_classifier_run_resumes(classes_data, tmp_path, capsys):
     assert [row["epoch"] for row in trained.history] == list(range(1, 11)) and trained.best["top1"] > 0.9
 
 
-def test_a_stored_detector_run_resumes(boxes_data, tmp_path, capsys):
-    trained = foveal.train(boxes_data, out=shutil.copytree(DETECTOR, tmp_path / "run"), resume=True)
+@pytest.mark.parametrize("folder", DETECTORS)
+def test_a_stored_detector_run_resumes(folder, boxes_data, tmp_path, capsys):
+    trained = foveal.train(boxes_data, out=shutil.copytree(folder, tmp_path / "run"), resume=True)
     assert "resuming at step 140" in capsys.readouterr().err
     assert [row["epoch"] for row in trained.history] == list(range(1, 21))
     assert trained.history[-1]["ap"] > 0.7  # twenty steps from random weights reach 0.05
 
 
 @pytest.mark.parametrize(
-    "newer", [{"format_version": 3, "task": "segment"}, {"masks": True}, {"decoding": {"soft_nms": 0.5}}]
+    "newer", [{"format_version": 99, "task": "segment"}, {"masks": True}, {"decoding": {"soft_nms": 0.5}}]
 )
 def test_a_file_from_a_newer_release_says_so(newer, tmp_path):
     card = json.loads(read_card(CLASSIFIER / "model.safetensors").to_json()) | newer

@@ -3,13 +3,12 @@ from .card import Card as Card
 from .card import Decoding as Decoding
 from .card import Preprocessing as Preprocessing
 from .compile.fuse import fuse as fuse
-from .data.check import CheckReport as CheckReport
-from .data.check import check as check
 from .data.images import read_image as read_image
 from .data.read import read_dataset as read_dataset
 from .data.sample import Dataset as Dataset
 from .data.sample import Problem as Problem
 from .data.sample import Sample as Sample
+from .data.verify import CheckReport as CheckReport
 from .deployment.bench import bench as bench
 from .deployment.export import ExportResult as ExportResult
 from .deployment.export import export as export
@@ -20,6 +19,7 @@ from .errors import UsageError as UsageError
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.scores import Scores as Scores
 from .evaluation.voc import PrecisionRecall as PrecisionRecall
+from .inspection.check import check as check
 from .inspection.inspect import Inspection as Inspection
 from .inspection.inspect import inspect as inspect
 from .models.detector import Detector as Detector

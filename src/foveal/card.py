@@ -8,7 +8,7 @@ import msgspec
 from foveal.caller import option
 from foveal.errors import UsageError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "foveal"
 MIN_SIDE, MAX_SIDE = 32, 4096
 IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -17,6 +17,7 @@ Task = Literal["classify", "detect"]
 Size = tuple[int, int]
 """Width and height, in pixels."""
 SizeLike = int | str | Size
+Levels = tuple[float, float] | Literal["image", "type"]
 
 _Side = Annotated[int, msgspec.Meta(ge=MIN_SIDE, le=MAX_SIDE)]
 
@@ -30,6 +31,8 @@ class Preprocessing(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
         resample: `bilinear` is OpenCV's, without antialiasing. `bicubic` is Pillow's, with it.
             `area` averages blocks of pixels until the image is under twice the size, then goes on bilinearly.
         mean, std: Per RGB channel, on the scale 0 to 255.
+        levels: For images of more than 8 bits, the values that become black and white. `image` fits them to each
+            image. `type` takes the range of 16 bits or, for floats, 0 to 1 or 255.
 
     Example:
         >>> foveal.load("foveal-n").card.preprocessing.size
@@ -41,6 +44,11 @@ class Preprocessing(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     resample: Literal["bilinear", "bicubic", "area"] = "area"
     mean: tuple[float, float, float] = IMAGENET_MEAN
     std: tuple[float, float, float] = IMAGENET_STD
+    levels: Levels = "image"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.levels, tuple) and not self.levels[0] < self.levels[1]:
+            raise ValueError("`levels` must rise from black to white")
 
 
 class Decoding(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -99,10 +107,10 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     def resized(self, size: SizeLike | None) -> Card:
         """This card for another input size. None changes nothing."""
-        if size is None:
-            return self
-        preprocessing = msgspec.structs.replace(self.preprocessing, size=parse_size(size))
-        return msgspec.structs.replace(self, preprocessing=preprocessing)
+        return self if size is None else self.with_preprocessing(size=parse_size(size))
+
+    def with_preprocessing(self, **changes: object) -> Card:
+        return msgspec.structs.replace(self, preprocessing=msgspec.structs.replace(self.preprocessing, **changes))
 
 
 def parse_size(size: SizeLike) -> Size:

@@ -1,6 +1,7 @@
 """Results as text for people, or as JSON. Text is made from the same facts as the JSON."""
 
 import json
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 Facts = Mapping[str, Any]
 _FEW_IMAGES = 100
 """A score from fewer images is printed with its interval."""
+_MAX_ALIKE = 5
 _METRICS = {
     "top1": "top-1",
     "top5": "top-5",
@@ -67,6 +69,7 @@ def scores(facts: Facts) -> Iterator[str]:
 def dataset(facts: Facts) -> Iterator[str]:
     splits = facts["splits"]
     yield f"{facts['format']}, to {facts['task']}: {len(facts['classes'])} classes"
+    yield from facts["decisions"]
     totals = ["images", "background", "boxes"] if facts["task"] == "detect" else ["images"]
     rows = [[name, *(split.get(name, 0) for split in splits.values())] for name in totals]
     rows += [[f"  {name}", *(split["classes"][name] for split in splits.values())] for name in facts["classes"]]
@@ -153,7 +156,16 @@ def _uncertainty(facts: Facts) -> Iterator[str]:
 
 
 def _problems(problems: Iterable[Facts]) -> Iterator[str]:
-    return (f"{problem['file']}: {problem['message']}" for problem in problems)
+    """Many files of one folder with the same mild problem share a line. The JSON names each."""
+    groups: dict[object, list[Facts]] = {}
+    for problem in problems:
+        key = problem["file"] if problem["skipped"] else os.path.dirname(problem["file"])
+        groups.setdefault((key, problem["message"]), []).append(problem)
+    for first, *others in groups.values():
+        if len(others) >= _MAX_ALIKE:
+            yield f"{first['file']} and {len(others)} more there: {first['message']}"
+        else:
+            yield from (f"{problem['file']}: {problem['message']}" for problem in [first, *others])
 
 
 def _table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Iterator[str]:

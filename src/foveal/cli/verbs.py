@@ -82,6 +82,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     images: Images = None,
+    unlabelled: Literal["background", "skip"] | None = None,
     size: Size = None,
     batch: int | None = None,
     lr: float | None = None,
@@ -102,6 +103,7 @@ def train(
         recipe: `paper` trains as the model's paper does.
         resume: Go on with the run in the folder.
         overwrite: Replace the run in the folder, once the new one has a model.
+        unlabelled: What YOLO images without a label file are. By default a few are background, and many are refused.
         batch: Images per step, over all processes.
         lr: The peak learning rate.
         seed: Decides everything random. The default is 0.
@@ -118,6 +120,7 @@ def train(
         resume=resume,
         overwrite=overwrite,
         images=images,
+        unlabelled=unlabelled,
         size=size,
         batch=batch,
         lr=lr,
@@ -158,12 +161,15 @@ def evaluate(
 
 
 @app.command(sort_key=3)
-def check(data: Data, /, *, images: Images = None, json: Json = False) -> int:
+def check(data: Data, /, *, images: Images = None, save: str | None = None, json: Json = False) -> int:
     """Say what a data set holds, and every problem with its file.
 
-    Example: `foveal check my-photos`
+    Example: `foveal check my-photos --save checked`
+
+    Args:
+        save: A folder for a sheet of each split's samples, with their labels drawn.
     """
-    report = foveal.check(data, images=images)
+    report = foveal.check(data, images=images, save=save)
     show.result(report.to_dict(), show.dataset, json)
     return int(any(problem.skipped for problem in report.problems))
 

@@ -10,25 +10,32 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from foveal.arrays import ImageArray
-from foveal.card import Size
+from foveal.card import Levels, Size
 from foveal.data import jpeg
-from foveal.errors import FovealError, UsageError, first_line
+from foveal.data.depth import DeepArray, to_eight_bits
+from foveal.errors import FovealError, UsageError, first_line, import_extra
 from foveal.files import StrPath
 
 ImageSource = StrPath | Image.Image | ImageArray
 
+HEIC_SUFFIXES = (".heic", ".heif", ".hif")
+SUFFIXES: tuple[str, ...]
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm", ".pgm")
+SUFFIXES += HEIC_SUFFIXES
 _ANIMATED_SUFFIXES = (".gif", ".tif", ".tiff", ".webp", ".png", ".avif")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF")
+_ARRAY_CHANNELS: dict[str, list[tuple[int, ...]]] = {"uint8": [(), (3,), (4,)], "uint16": [(), (3,)]}
+_ARRAY_CHANNELS |= {"int16": [()], "int32": [()], "float32": [()]}
 SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 """The EXIF orientations that swap width and height."""
 
 
-def read_image(source: ImageSource) -> ImageArray:
+def read_image(source: ImageSource, *, levels: Levels = "image") -> ImageArray:
     """Decode an image as a model sees it, before it is resized.
 
     Args:
-        source: A path, a PIL image or a uint8 array.
+        source: A path, a PIL image or an array.
+        levels: For an image of more than 8 bits, as in a model's `card.preprocessing`. By default it fits the image.
 
     Returns:
         The upright RGB pixels, of shape (height, width, 3).
@@ -41,35 +48,70 @@ def read_image(source: ImageSource) -> ImageArray:
         >>> pixels.dtype, pixels.shape[2]
         (dtype('uint8'), 3)
     """
-    return decode_image(source)[0]
+    return decode_image(source, levels=levels)[0]
 
 
-def decode_image(source: ImageSource, min_size: Size | None = None) -> tuple[ImageArray, Size]:
+def decode_image(
+    source: ImageSource, min_size: Size | None = None, levels: Levels = "image"
+) -> tuple[ImageArray, Size]:
     """The upright RGB pixels, and the upright original's size.
 
     A JPEG file is decoded at a half, a quarter or an eighth of its size if that still covers `min_size`.
     """
+    values, size = decode_values(source, min_size, high_bytes=levels == "type")
+    pixels = np.asarray(values if values.dtype == np.uint8 else to_eight_bits(values, levels), np.uint8)
+    return np.asarray(pixels if pixels.ndim == 3 else cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB), np.uint8), size
+
+
+def decode_values(source: ImageSource, min_size: Size | None, *, high_bytes: bool = False) -> tuple[DeepArray, Size]:
+    """As `decode_image`, but a deep image keeps its values, in one channel or three.
+
+    Args:
+        high_bytes: Of 16-bit colour, keep only each value's high byte.
+    """
     if isinstance(source, np.ndarray):
-        has_image_shape = source.ndim == 2 or source.shape[2:] in [(1,), (3,), (4,)]
-        if source.dtype != np.uint8 or not has_image_shape or not source.size:
-            raise UsageError(f"An image array must be uint8, height x width x RGB, not {source.dtype} {source.shape}.")
-        if source.shape[2:] == (3,):
-            return np.ascontiguousarray(source), image_size(source)
-        source = Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
+        values = _checked_array(source)
+        if values.ndim == 2 or values.shape[2] == 3:
+            return np.ascontiguousarray(values), image_size(source)
+        source = Image.fromarray(values)
     with _opened(source) as image:
         size, orientation = _size_and_orientation(image)
-        if min_size and image is not source:
-            image.draft(None, min_size[::-1] if orientation in SIDEWAYS_ORIENTATIONS else min_size)
-        if image.format in ("JPEG", "MPO") and isinstance(source, str | os.PathLike):
-            content = Path(source).read_bytes()
-            if damage := jpeg.find_damage(content):
-                raise ValueError(damage)
-            if (image.mode, image.size, orientation) == ("RGB", size, 1):
-                # OpenCV gives the same pixels in three quarters of the time. If it fails, Pillow says why.
-                flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-                if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is not None:
-                    return np.asarray(pixels, np.uint8), size
-        return _to_rgb(ImageOps.exif_transpose(image) if orientation != 1 else image), size
+        if isinstance(source, Image.Image):
+            return _upright_values(image, orientation), size
+        if image.format in ("JPEG", "MPO"):
+            if min_size:
+                image.draft(None, min_size[::-1] if orientation in SIDEWAYS_ORIENTATIONS else min_size)
+            return _decode_jpeg(Path(source).read_bytes(), image, orientation, size), size
+        if _is_deep_colour(image) and not high_bytes:  # Pillow would drop each low byte
+            deep = cv2.imdecode(np.fromfile(source, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+            if deep is not None and deep.shape[1::-1] == size:
+                return cv2.cvtColor(deep, cv2.COLOR_BGR2RGB), size
+        return _upright_values(image, orientation), size
+
+
+def _checked_array(array: DeepArray) -> DeepArray:
+    values = array[..., 0] if array.shape[2:] == (1,) else array
+    if values.ndim < 2 or values.shape[2:] not in _ARRAY_CHANNELS.get(values.dtype.name, []) or not values.size:
+        raise UsageError(f"An image array must be uint8, height x width x RGB, not {array.dtype} {array.shape}.")
+    return values
+
+
+def _decode_jpeg(content: bytes, image: Image.Image, orientation: int, size: Size) -> DeepArray:
+    if damage := jpeg.find_damage(content):
+        raise ValueError(damage)
+    if not jpeg.has_end(content):
+        return _upright_values(jpeg.decode_cut_short(content), orientation)
+    if (image.mode, image.size, orientation) == ("RGB", size, 1):
+        # OpenCV gives the same pixels in three quarters of the time. If it fails, Pillow says why.
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+        if (pixels := cv2.imdecode(np.frombuffer(content, np.uint8), flags)) is not None:
+            return pixels
+    return _upright_values(image, orientation)
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    layouts = (str(tile.args) for tile in getattr(image, "tile", []))
+    return image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF") and ";16" in next(layouts, "")
 
 
 def encode_image(pixels: ImageArray, name: str) -> memoryview:
@@ -99,6 +141,9 @@ def unread_frames(path: str) -> str | None:
 
 def read_header(path: StrPath) -> tuple[Size, int]:
     """The upright size and the EXIF orientation, from the file's header alone."""
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        if size := jpeg.plain_size(file.read(4096)):  # Pillow takes five times as long
+            return size, 1
     with _opened(path) as image:
         return _size_and_orientation(image)
 
@@ -111,7 +156,7 @@ def _opened(source: StrPath | Image.Image) -> Iterator[Image.Image]:
         if isinstance(source, Image.Image):
             yield source
         else:
-            with Image.open(source, formats=_FORMATS) as image:
+            with _open_file(source) as image:
                 yield image
     except FileNotFoundError as error:
         raise FovealError(f"{source}: no such file. Check the path.") from error
@@ -123,6 +168,20 @@ def _opened(source: StrPath | Image.Image) -> Iterator[Image.Image]:
         raise FovealError(f"{source}: cannot be decoded ({first_line(error)}). Copy it again.") from error
 
 
+def _open_file(path: StrPath) -> Image.Image:
+    try:
+        return Image.open(path, formats=_FORMATS)
+    except UnidentifiedImageError:
+        with open(path, "rb") as file:  # iPhones' photos often arrive renamed to .jpg
+            if file.read(12)[4:] not in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc", b"ftypmsf1"):
+                raise
+    try:
+        image: Image.Image = import_extra("pillow_heif", "heic").HeifImageFile(path)
+    except FovealError as error:
+        raise FovealError(f"{path}: a HEIC photo. {error}") from error
+    return image
+
+
 def _size_and_orientation(image: Image.Image) -> tuple[Size, int]:
     # Pillow turns a TIFF upright by itself, and would decode a whole PNG to look for EXIF after its pixels.
     tagged = image.format != "TIFF" and (image.format != "PNG" or "exif" in image.info)
@@ -130,11 +189,11 @@ def _size_and_orientation(image: Image.Image) -> tuple[Size, int]:
     return image.size[::-1] if orientation in SIDEWAYS_ORIENTATIONS else image.size, orientation
 
 
-def _to_rgb(image: Image.Image) -> ImageArray:
+def _upright_values(image: Image.Image, orientation: int) -> DeepArray:
+    if orientation != 1:
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        white = 65535 if image.mode.startswith("I") else next((top for top in (1, 255) if values.max() <= top), 65535)
-        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+        return np.asarray(image)
     if image.has_transparency_data:
         # What lies under fully transparent pixels is arbitrary. Viewers show white.
         pixels = np.asarray(image.convert("RGBA"))

@@ -1,25 +1,32 @@
-"""Finding a data set's format, and reading it."""
+"""Choosing a data set's format, and reading it."""
 
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from foveal.caller import option
-from foveal.data.formats import cifar, class_folders, coco, csv, voc, yolo
+from foveal.data.accounting import unused_files
+from foveal.data.assemble import assemble
+from foveal.data.formats import cifar, class_folders, csv_classes, foreign
+from foveal.data.formats.yolo_config import CONFIG_SUFFIXES, is_name_list
+from foveal.data.label_table import LabelTable
 from foveal.data.listing import Listing
-from foveal.data.sample import Dataset
+from foveal.data.sample import Dataset, Problem
+from foveal.data.survey import READERS, Survey, survey
+from foveal.data.text import LabelError, read_text, refusing
+from foveal.data.walk import with_suffix
 from foveal.errors import FovealError
 from foveal.files import StrPath
 
-_READERS = {"VOC": voc, "COCO": coco, "YOLO": yolo, "CSV": csv}
-_SUFFIXES = {".xml": "VOC", ".json": "COCO", ".csv": "CSV", ".tsv": "CSV"}
-_SUFFIXES |= dict.fromkeys([".yaml", ".yml", ".data", ".names", ".txt"], "YOLO")
+MAX_UNLABELLED_SHARE = 0.25
+"""If more of the images have no label file, they are more likely not labelled yet than background."""
+_TABLES = ("CSV", "CSV of classes")
 
 
 def read_dataset(data: StrPath, *, images: StrPath | None = None) -> Dataset:
-    """Read VOC, COCO, YOLO or CSV boxes, class folders, or CIFAR, finding the format from the files.
+    """Read labelled images, finding the format from the files.
 
     Args:
         data: A folder, or its annotation file.
@@ -29,7 +36,7 @@ def read_dataset(data: StrPath, *, images: StrPath | None = None) -> Dataset:
         The samples by split. Whatever was corrected or left out is in `problems`.
 
     Raises:
-        FovealError: Nothing can be read, or the labels are ambiguous.
+        FovealError: Nothing can be read, or the labels can be read in two ways.
 
     Example:
         >>> data = foveal.read_dataset("my-photos")
@@ -40,15 +47,17 @@ def read_dataset(data: StrPath, *, images: StrPath | None = None) -> Dataset:
 
 
 def read(data: StrPath, images: StrPath | None, *, trust_sizes: bool) -> Dataset:
-    """`read_dataset`. With `trust_sizes`, the images of a COCO file are not opened."""
+    """`read_dataset`. With `trust_sizes`, only a few of a COCO file's images are opened, unless those call for more."""
     path = Path(data)
-    if not path.exists():
+    if not os.path.exists(path):
         raise FovealError(f"{path}: no such file or folder. Check the path.")
     if images is not None and not os.path.isdir(images):
         raise FovealError(f"{images}: no such folder. Check {option('images')}.")
+    if path.is_file() and path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
+        return without_empty_splits(cifar.read([str(path)], path))
     with _no_garbage_collection():
-        dataset = _read(path, None if images is None else Path(images), trust_sizes)
-    return without_empty_splits(dataset)
+        listing = Listing(path if path.is_dir() else path.absolute().parent, None if images is None else Path(images))
+        return without_empty_splits(_read(path, listing, trust_sizes))
 
 
 def without_empty_splits(dataset: Dataset) -> Dataset:
@@ -61,31 +70,122 @@ def without_empty_splits(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def _read(path: Path, images: Path | None, trust_sizes: bool) -> Dataset:
-    if path.is_file() and path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
-        return cifar.read([str(path)], path)
-    listing = Listing(path if path.is_dir() else path.absolute().parent, images)
-    if path.is_file() and path.suffix != ".bin":
-        if path.suffix.lower() not in _SUFFIXES:
-            raise FovealError(f"{path}: not a label file that foveal knows. Unpack it if need be, and give the folder.")
-        found = {_SUFFIXES[path.suffix.lower()]: [os.path.abspath(path)]}
-    else:
-        found = {name: files for name in ("VOC", "COCO", "YOLO") if (files := _READERS[name].recognise(listing))}
-        if not found and (files := csv.recognise(listing)):  # beside other labels, a CSV file is made from them
-            found = {"CSV": files}
-    if len(found) > 1:
-        choices = "; ".join(
-            f"{name} in {files[0] if name == 'COCO' else os.path.dirname(files[0])}" for name, files in found.items()
-        )
+def _read(path: Path, listing: Listing, trust_sizes: bool) -> Dataset:
+    found = survey(listing.other_files, listing) if path.is_dir() else _survey_file(path, listing)
+    formats = [name for name in found.readable if name not in _TABLES]
+    formats = formats or [name for name in found.readable if name == "CSV"]  # beside others, a CSV is made from them
+    if len(formats) > 1:
+        choices = "; ".join(f"{name} in {_place(found.readable[name])}" for name in formats)
         raise FovealError(
             f"{path}: has labels in several formats ({choices}). Give one of those, with {option('images')} if need be."
         )
-    for name, files in found.items():
-        dataset: Dataset = _READERS[name].read(files, listing).finish(path, trust_sizes=trust_sizes and name == "COCO")
-        return dataset
-    if files := cifar.recognise(listing):
+    if formats:
+        table: LabelTable = READERS[formats[0]].read(found.readable[formats[0]], listing)
+        _leave_out_foreign(table, found, listing)
+    elif files := cifar.recognise(listing):
         return cifar.read(files, path)
-    return class_folders.read(listing, path)
+    else:
+        table = _read_classes(path, listing, found)
+    dataset = assemble(table, listing, path, trust_sizes=trust_sizes and table.format == "COCO")
+    dataset.problems += unused_files(dataset, listing, found, [*found.readable.get(table.format, []), *table.also_read])
+    if table.format == "YOLO":
+        _note_unlabelled(dataset)
+    return dataset
+
+
+def _survey_file(path: Path, listing: Listing) -> Survey:
+    """A file was given. YOLO's configuration and CIFAR's parts stand for the files around them."""
+    file = os.path.abspath(path)
+    if file.endswith(".bin"):
+        return Survey()
+    if file.lower().endswith((*CONFIG_SUFFIXES, ".txt")) or is_name_list(file):
+        found = survey(with_suffix(listing.other_files, ".txt"), listing)
+        if file.lower().endswith(CONFIG_SUFFIXES):
+            return Survey({"YOLO": [*found.readable.get("YOLO", []), file]}, found.foreign)
+        if found.readable:
+            return found
+    found = survey([file], listing)
+    if not found.readable:
+        unknown = "not a label file that foveal knows. Unpack it if need be, and give the folder"
+        raise FovealError(f"{path}: {found.foreign.get(file, unknown)}.")
+    return found
+
+
+def _read_classes(path: Path, listing: Listing, found: Survey) -> LabelTable:
+    """Class folders count only if no file says anything else about their images."""
+    tables = found.readable.get("CSV of classes", [])
+    try:
+        if not listing.own_images or not path.is_dir():
+            raise LabelError("holds no images and no labels that foveal knows. Check the path")
+        folders = class_folders.read(listing)
+    except LabelError:
+        if tables:
+            return csv_classes.read(tables, listing)
+        _refuse_foreign(list(found.foreign), found, "")
+        with refusing(str(path)):
+            raise
+    has_classes = len({entry.class_name for entry in folders.entries}) > 1
+    if tables:
+        table = csv_classes.read(tables, listing)
+        by_folder = {entry.file: entry.class_name for entry in folders.entries}
+        pairs = {(by_folder.get(entry.file), entry.class_name) for entry in table.entries}
+        if not has_classes or not any(folder for folder, _ in pairs):
+            return table
+        if not len(pairs) == len(dict(pairs)) == len({name for _, name in pairs}):
+            raise FovealError(
+                f"{path}: its folders and {tables[0]} give different classes. "
+                "Give that file in place of the folder, or move it away."
+            )
+        folders.decisions.append(f"{os.path.basename(tables[0])} agrees with the folders.")
+    unexplained = [file for file in found.foreign if not (has_classes and _repeats_folders(file, found))]
+    _refuse_foreign(unexplained, found, " If the folders are the classes, move it away." * has_classes)
+    return folders
+
+
+def _repeats_folders(file: str, found: Survey) -> bool:
+    is_list = found.foreign[file] == foreign.UNKNOWN and file.lower().endswith((".txt", ".lst", ".list"))
+    return is_list and foreign.repeats_folders(read_text(file, only_start=True))
+
+
+def _refuse_foreign(files: Sequence[str], found: Survey, advice: str) -> None:
+    if files:
+        file = min(files, key=lambda file: (found.foreign[file] == foreign.UNKNOWN, file.count(os.sep)))
+        more = f" Other files that are not read: {len(files) - 1}." * (len(files) > 1)
+        raise FovealError(f"{file}: {found.foreign[file]}.{advice}{more}")
+
+
+def _leave_out_foreign(table: LabelTable, found: Survey, listing: Listing) -> None:
+    """An image without a label file is no background if a file that is not read may label it."""
+    if not table.entries and not any(problem.skipped for problem in table.problems):
+        _refuse_foreign(list(found.foreign), found, "")
+    if any(entry.label_file == entry.file for entry in table.entries):
+        others = [file for name, files in found.readable.items() if name != table.format for file in files]
+        pairs = listing.index.pair_files([*found.foreign, *others])
+        unread = {image: file for file, image in pairs.items() if isinstance(image, str)}
+        for entry in table.entries:
+            if entry.label_file == entry.file and entry.file in unread:
+                table.skip(unread[entry.file], found.foreign.get(unread[entry.file], "is in another format"))
+                entry.is_left_out = True
+
+
+def _note_unlabelled(dataset: Dataset) -> None:
+    samples = [sample for samples in dataset.splits.values() for sample in samples]
+    if count := sum(not sample.has_labels for sample in samples):
+        fact = f"{count} of {len(samples)} images have no label file"
+        dataset.decisions.append(f"{fact}, and count as background.")
+        if is_half_labelled(dataset):
+            message = f"{fact}. If they have no objects, give each an empty one. Otherwise label them or move them."
+            dataset.problems.append(Problem(str(dataset.path), message))
+
+
+def is_half_labelled(dataset: Dataset) -> bool:
+    """Whether so many images lack a label file that they are probably not background."""
+    flags = [sample.has_labels for samples in dataset.splits.values() for sample in samples]
+    return flags.count(False) > max(1, MAX_UNLABELLED_SHARE * len(flags))
+
+
+def _place(files: Sequence[str]) -> str:
+    return files[0] if len(files) == 1 else os.path.commonpath(files)
 
 
 @contextmanager

@@ -4,9 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from foveal.arrays import BoolArray, FloatArray, ImageArray, IntArray
 from foveal.card import Size, Task
 from foveal.data.images import ImageSource
+from foveal.errors import FovealError
+
+_NO_BOXES = np.zeros((0, 4)), np.zeros(0, bool), np.zeros(0, bool), np.zeros(0)
 
 
 @dataclass(slots=True, eq=False)
@@ -19,6 +24,7 @@ class Sample:
         difficult, crowd, areas: Per box, as VOC and COCO define them.
         image_id: The image's id in a COCO file.
         pixels: The image itself, if it has no file of its own.
+        has_labels: False for a YOLO image without a label file, which counts as background.
 
     Example:
         >>> sample = foveal.read_dataset("my-photos").splits["train"][0]
@@ -35,6 +41,7 @@ class Sample:
     size: Size | None = None
     image_id: int | str | None = None
     pixels: ImageArray | None = None
+    has_labels: bool = True
 
     @property
     def path(self) -> Path:
@@ -44,6 +51,10 @@ class Sample:
     def source(self) -> ImageSource:
         """What to give a model."""
         return self.file if self.pixels is None else self.pixels
+
+
+def class_sample(file: str, class_ids: IntArray, pixels: ImageArray | None = None) -> Sample:
+    return Sample(file, class_ids, *_NO_BOXES, None, None, pixels)
 
 
 class Problem(NamedTuple):
@@ -65,6 +76,10 @@ class Problem(NamedTuple):
         return f"{self.file}: {self.message}"
 
 
+def unreadable(file: str, error: FovealError) -> Problem:
+    return Problem(file, f"{str(error).removeprefix(f'{file}: ').rstrip('.')}. It is left out.", skipped=True)
+
+
 @dataclass(eq=False)
 class Dataset:
     """Labelled images.
@@ -72,7 +87,8 @@ class Dataset:
     Attributes:
         classes, original_ids: The names that class ids index, and a COCO file's own ids for them.
         splits: The samples of `train`, `val` and `test`, as far as the data has them.
-        problems: What was corrected or left out.
+        problems: What was corrected or left out. Every file is used, is known clutter, or is named here.
+        decisions: What was concluded from the files, and why.
 
     Example:
         >>> foveal.read_dataset("my-photos").classes
@@ -86,6 +102,7 @@ class Dataset:
     splits: dict[str, list[Sample]] = field(repr=False)
     original_ids: list[int | str] | None = None
     problems: list[Problem] = field(default_factory=list, repr=False)
+    decisions: list[str] = field(default_factory=list, repr=False)
 
     @property
     def name(self) -> str:

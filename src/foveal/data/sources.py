@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from foveal.data import images, video
-from foveal.data.listing import walk, with_suffix
+from foveal.data.walk import walk, with_suffix
 from foveal.errors import FovealError, UsageError, first_line
 from foveal.files import StrPath
 

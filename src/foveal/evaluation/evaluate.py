@@ -6,9 +6,9 @@ from pathlib import Path
 from foveal import distributed
 from foveal.caller import option, verb
 from foveal.card import Card, SizeLike
-from foveal.data.listing import split_named
 from foveal.data.read import read
 from foveal.data.sample import Dataset, Sample
+from foveal.data.split_names import split_named
 from foveal.data.splits import SET_ASIDE_KEY, find_set_aside
 from foveal.errors import FovealError, UsageError
 from foveal.evaluation.result_files import ResultFiles

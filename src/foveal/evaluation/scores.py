@@ -12,8 +12,7 @@ from foveal import distributed
 from foveal.arrays import BoolArray, IntArray
 from foveal.card import Decoding
 from foveal.data.classes import match_classes
-from foveal.data.sample import Dataset, Problem, Sample
-from foveal.data.table import unreadable
+from foveal.data.sample import Dataset, Problem, Sample, unreadable
 from foveal.errors import FovealError
 from foveal.evaluation import coco, voc
 from foveal.evaluation.coco import Metrics

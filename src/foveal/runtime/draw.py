@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from foveal.arrays import ImageArray
+from foveal.card import Levels
 from foveal.data.images import ImageSource, decode_image, read_image
 from foveal.fonts import default_font, font_for, legible_name
 from foveal.results import Detections, Result
@@ -53,12 +54,14 @@ def draw(image: ImageSource, found: Result) -> ImageArray:
     return canvas
 
 
-def contact_sheet(entries: Iterable[tuple[ImageSource, Result]], cell: int = 400, columns: int = 4) -> ImageArray:
+def contact_sheet(
+    entries: Iterable[tuple[ImageSource, Result]], levels: Levels, cell: int = 400, columns: int = 4
+) -> ImageArray:
     """Images with their results drawn on, each fitted into a square of `cell` pixels."""
     entries, margin = list(entries), 4
     sheet = np.full((cell * math.ceil(len(entries) / columns), cell * min(columns, len(entries)), 3), 255, np.uint8)
     for index, (source, found) in enumerate(entries):
-        pixels, (width, _) = decode_image(source, min_size=(cell, cell))
+        pixels, (width, _) = decode_image(source, (cell, cell), levels)
         fitted = ImageOps.contain(Image.fromarray(pixels), (cell - 2 * margin, cell - 2 * margin))
         if isinstance(found, Detections):
             found = replace(found, boxes=found.boxes * fitted.width / width)
@@ -74,7 +77,9 @@ def colour(class_id: int) -> Colour:
 
 
 def _tag(name: str, score: float, class_id: int, height: int) -> ImageArray:
-    return np.hstack([_text(name[:60], class_id, height), _text(f"{score:.2f}", class_id, height)])
+    """A true label has the score NaN, and shows only its name."""
+    texts = [name[:60]] if math.isnan(score) else [name[:60], f"{score:.2f}"]
+    return np.hstack([_text(text, class_id, height) for text in texts])
 
 
 @lru_cache(maxsize=2048)

@@ -84,7 +84,7 @@ class Pipeline:
     def _run_one(self, image: ImageSource, runner: Runner) -> Outcome:
         try:
             if self.tile:
-                pixels, size = decode_image(image)
+                pixels, size = decode_image(image, levels=self.card.preprocessing.levels)
                 return Outcome(self._run_tiles(pixels, tile_windows(size, self.tile), runner), pixels)
             prepared = self._preprocess(image, keep_pixels=True)
         except FovealError as error:

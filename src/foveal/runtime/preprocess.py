@@ -18,7 +18,7 @@ def decode_for(source: ImageSource, preprocessing: Preprocessing) -> tuple[Image
     """Decode an image, at reduced size if it is a JPEG so large that the network could not tell."""
     width, height = preprocessing.size
     factor = _OVERSAMPLING.get(preprocessing.resample)
-    return decode_image(source, min_size=(factor * width, factor * height) if factor else None)
+    return decode_image(source, (factor * width, factor * height) if factor else None, preprocessing.levels)
 
 
 def preprocess(pixels: ImageArray, preprocessing: Preprocessing, original_size: Size | None = None) -> ImageArray:

@@ -56,7 +56,8 @@ class Checkpointer:
         self._try(lambda: figures.save_metrics(self.folder.file, self._state.history))
 
     def save_figures(self, best_scores: Scores) -> None:
-        self._try(lambda: figures.save_figures(self.folder.file, self._state.history, best_scores))
+        levels = self._state.config.card.preprocessing.levels
+        self._try(lambda: figures.save_figures(self.folder.file, self._state.history, best_scores, levels))
 
     def _try(self, write: Callable[[], None]) -> None:
         """A report that cannot be written, as when Excel has it open, does not end the run."""

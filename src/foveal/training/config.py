@@ -6,6 +6,7 @@ import msgspec
 
 from foveal.card import FORMAT_VERSION, Card
 from foveal.training.recipes import RecipeName
+from foveal.training.splits import Unlabelled
 
 HistoryRow = dict[str, Any]
 """An epoch's number, step, loss and time, and its validation scores if it has any."""
@@ -16,7 +17,7 @@ class TrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 
     Attributes:
         finetune: The backbone is pretrained, and learns slowly.
-        data_digest: Of the samples, so that a run is never resumed on others.
+        data_digest: Of the samples, so that a run is never resumed on others. Without one, its classes must match.
         initial_model: The name that the run started from, or the digest of that model file. Format 1 has none.
     """
 
@@ -28,8 +29,9 @@ class TrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     lr: float
     seed: int
     finetune: bool
-    data_digest: str
+    data_digest: str | None
     initial_model: str | None = None
+    unlabelled: Unlabelled = "background"
 
 
 class RunState(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):

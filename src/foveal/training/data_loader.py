@@ -12,7 +12,7 @@ from torch import Tensor
 from foveal import distributed, machine
 from foveal.arrays import ImageArray, IntArray
 from foveal.boxes import normalise_boxes
-from foveal.card import Size
+from foveal.card import Levels, Size
 from foveal.data.images import decode_image
 from foveal.data.resize import resize
 from foveal.data.sample import Sample
@@ -51,10 +51,12 @@ class DataLoader:
         batch_size: int,
         seed: int,
         has_boxes: bool,
+        levels: Levels = "image",
         repeats: int = 1,
     ) -> None:
         self.samples, self.transform, self.input_size = samples, transform, input_size
         self.batch_size, self.seed, self.has_boxes, self.repeats = batch_size, seed, has_boxes, repeats
+        self.levels = levels
         width, height = input_size(1)
         self._cached_area = 2 * width * height
         self._cache: dict[int, ImageArray] = {}
@@ -95,7 +97,7 @@ class DataLoader:
             width, height = sample.size
             scale = min(1, (self._cached_area / (width * height)) ** 0.5)
             size = max(1, round(width * scale)), max(1, round(height * scale))
-            pixels = resize(decode_image(sample.source, min_size=size)[0], size)
+            pixels = resize(decode_image(sample.source, size, self.levels)[0], size)
             if pixels.nbytes <= self._cache_room:
                 self._cache_room -= pixels.nbytes
                 self._cache[index] = pixels

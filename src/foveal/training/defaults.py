@@ -7,7 +7,8 @@ import numpy as np
 
 from foveal import distributed
 from foveal.boxes import box_area, normalise_boxes
-from foveal.card import Card, Size
+from foveal.card import Card, Levels, Size
+from foveal.data.depth import ValueRange
 from foveal.data.sample import Sample
 from foveal.models.registry import lookup
 from foveal.training.recipes import Recipe
@@ -56,6 +57,16 @@ def _small_object_side(samples: Sequence[Sample]) -> float:
     class_ids = np.concatenate([sample.class_ids for sample in samples])
     weights = 1 / np.bincount(class_ids)[class_ids]
     return float(np.percentile(np.sqrt(box_area(boxes)), 20, weights=weights, method="inverted_cdf"))
+
+
+def levels(card: Card, fitted: ValueRange | None) -> Levels:
+    """The mapping of deep images that was fitted to the data, unless the model has learnt one that nearly is that."""
+    own = card.preprocessing.levels
+    if fitted is None:
+        return own if isinstance(own, tuple) else "image"
+    if isinstance(own, tuple) and np.allclose(own, fitted, rtol=0, atol=0.1 * (fitted[1] - fitted[0])):
+        return own
+    return fitted
 
 
 def batch_size(card: Card, recipe: Recipe, images: int, device: str) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from foveal import files, plots
+from foveal.card import Levels
 from foveal.data.images import ImageSource, encode_image
 from foveal.evaluation.scores import Scores
 from foveal.evaluation.voc import best_f1_threshold
@@ -36,14 +37,14 @@ def save_metrics(path_of: Callable[[str], Path], history: Sequence[HistoryRow]) 
     files.write(path_of("metrics.csv"), text.getvalue().encode())
 
 
-def save_figures(path_of: Callable[[str], Path], history: Sequence[HistoryRow], scores: Scores) -> None:
+def save_figures(path_of: Callable[[str], Path], history: Sequence[HistoryRow], scores: Scores, levels: Levels) -> None:
     """Draw the run's curves, and what the best model made of the validation images."""
     files.write(path_of("curves.png"), plots.render(partial(_curves, history), (9, 3.4)))
     if scores.true_class_ids is None:
         files.write(path_of("precision-recall.png"), plots.render(partial(_precision_recall, scores), (7.5, 4.6)))
     else:
         files.write(path_of("confusion.png"), plots.render(partial(_confusion, scores), (8, 7.5)))
-    files.write(path_of("samples.jpg"), encode_image(contact_sheet(_samples(scores)), "samples.jpg"))
+    files.write(path_of("samples.jpg"), encode_image(contact_sheet(_samples(scores), levels), "samples.jpg"))
 
 
 def _curves(history: Sequence[HistoryRow], figure: Any) -> None:

@@ -18,7 +18,7 @@ from foveal.training import defaults
 from foveal.training.config import TrainConfig
 from foveal.training.initial_model import InitialModel, identify
 from foveal.training.recipes import RecipeName, recipe_for
-from foveal.training.splits import Splits
+from foveal.training.splits import Splits, Unlabelled
 from foveal.weights.resolve import ModelRef
 
 
@@ -36,6 +36,7 @@ class TrainOptions:
     seed: int | None
     build_options: BuildOptions
     pretrained: bool
+    unlabelled: Unlabelled | None = None
 
     def __post_init__(self) -> None:
         lowest = {"epochs": 1, "minutes": 0.01, "batch": distributed.world_size(), "lr": 1e-9, "seed": 0}
@@ -43,6 +44,8 @@ class TrainOptions:
             require_range(name, getattr(self, name), low, 1e9)
         if self.recipe not in (None, *get_args(RecipeName)):
             raise unknown_name("recipe", str(self.recipe), get_args(RecipeName))
+        if self.unlabelled not in (None, *get_args(Unlabelled)):
+            raise unknown_name("use of unlabelled images", str(self.unlabelled), get_args(Unlabelled))
 
 
 def new_config(options: TrainOptions, ref: ModelRef, initial: InitialModel, splits: Splits, device: str) -> TrainConfig:
@@ -55,6 +58,7 @@ def new_config(options: TrainOptions, ref: ModelRef, initial: InitialModel, spli
         card = card.resized(options.size)
     else:
         card = card.resized(defaults.input_size(card, splits.train, from_file=ref.architecture is None))
+    card = card.with_preprocessing(levels=defaults.levels(card, splits.levels))
     batch_size = options.batch or defaults.batch_size(card, recipe, images, device)
     lr = options.lr or (recipe.lr * batch_size / recipe.paper.batch_size if recipe.paper else recipe.lr)
     epochs = options.epochs
@@ -77,6 +81,7 @@ def new_config(options: TrainOptions, ref: ModelRef, initial: InitialModel, spli
         finetune=finetune,
         data_digest=splits.digest(),
         initial_model=identify(ref),
+        unlabelled=options.unlabelled or "background",
     )
 
 
@@ -91,6 +96,7 @@ def require_same_config(options: TrainOptions, config: TrainConfig, folder: Path
         "batch": (options.batch, config.batch_size),
         "lr": (options.lr, config.lr),
         "seed": (options.seed, config.seed),
+        "unlabelled": (options.unlabelled, config.unlabelled),
     }
     for name, value in options.build_options.items():
         given_and_stored[name] = msgspec.json.decode(msgspec.json.encode(value)), card.options.get(name)

@@ -12,8 +12,9 @@ from torch import nn
 from foveal import caller, distributed, machine
 from foveal.caller import option
 from foveal.card import SizeLike, parse_size
-from foveal.data.check import check, log_problems
+from foveal.data.read import read
 from foveal.data.sample import Problem
+from foveal.data.verify import log_problems, verify
 from foveal.errors import FovealError, memory_errors
 from foveal.files import CHECKPOINT_FILE, MODEL_FILE, StrPath
 from foveal.models.registry import BuildOptions, build
@@ -31,7 +32,7 @@ from foveal.training.loop import TrainingLoop
 from foveal.training.options import TrainOptions, describe_start, new_config, require_same_config
 from foveal.training.recipes import RecipeName
 from foveal.training.run_folder import RunFolder, claim_run_folder
-from foveal.training.splits import Splits, choose_splits
+from foveal.training.splits import Splits, Unlabelled, choose_splits, settle_unlabelled
 from foveal.training.trainer import Trainer
 from foveal.training.validator import Validator
 from foveal.weights.resolve import resolve
@@ -83,6 +84,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     images: StrPath | None = None,
+    unlabelled: Unlabelled | None = None,
     size: SizeLike | None = None,
     batch: int | None = None,
     lr: float | None = None,
@@ -95,6 +97,8 @@ def train(
 
     Args:
         data, images: As for `read_dataset`.
+        unlabelled: Whether YOLO images without a label file are `background`, or are to `skip`. By default a few are
+            background, and many are refused.
         out: The run's folder. It gets the best model as `model.safetensors`.
         model: A name from `foveal models`, or a model file to fine-tune.
         epochs, minutes: The run's length. The whole schedule is fitted into whichever is shorter.
@@ -133,6 +137,7 @@ def train(
         seed=seed,
         build_options={**(options or {}), "backbone": backbone} if backbone else options or {},
         pretrained=pretrained,
+        unlabelled=unlabelled,
     )
     model_file = given.model.path if given.model else None
     with claim_run_folder(Path(out), resume=resume, overwrite=overwrite, model_file=model_file) as folder:
@@ -144,12 +149,14 @@ def train(
                 log(f"{folder.path}: this run is finished. {cure}")
                 return _result(folder, checkpoint.state, [])
 
-        report = check(data, images=images)
+        unlabelled = checkpoint.state.config.unlabelled if checkpoint else unlabelled
+        report = verify(settle_unlabelled(read(data, images, trust_sizes=False), unlabelled))
         log_problems(report.problems)
         if checkpoint:
             config = checkpoint.state.config
             splits = choose_splits(report, config.seed, resumed=config.card)
-            if splits.digest() != config.data_digest:
+            has_same_classes = tuple(report.dataset.classes) == config.card.classes
+            if not has_same_classes or config.data_digest not in (None, splits.digest()):
                 cure = f"Start a new run from it, with {option('model')}."
                 raise FovealError(f"{data}: not the data that {folder.path} began with. {cure}")
         else:
@@ -195,6 +202,7 @@ def _fit(
             batch_size=config.batch_size,
             seed=config.seed,
             has_boxes=dataset.task == "detect",
+            levels=config.card.preprocessing.levels,
             repeats=repeats,
         )
         validator = Validator(config.card, dataset, splits.val, device)

@@ -2,6 +2,8 @@
 
 Version 2: the compact detectors' necks and a run's fields are renamed.
 Those detectors are scored down to 0.001, not 0.01.
+Version 3: a card says how deep images become 8 bits. Earlier models go by the range of their type.
+Earlier runs lose the digest of their data, since the same files may now read as other samples.
 """
 
 import re
@@ -50,12 +52,16 @@ def decode[Stored](
 def migrate_card(card: Fields) -> Fields:
     if card["format_version"] < 2 and card["architecture"] in _COMPACT_1:
         card["decoding"]["scoring_conf"] = 0.001
+    if card["format_version"] < 3:
+        card["preprocessing"]["levels"] = "type"
     return card | {"format_version": FORMAT_VERSION}
 
 
 def migrate_run(run: Fields) -> Fields:
     if run["format_version"] < 2:
         run["config"] = {_CONFIG_NAMES_2.get(name, name): value for name, value in run.pop("plan").items()}
+    if run["format_version"] < 3:
+        run["config"]["data_digest"] = None
     run["config"]["card"] = migrate_card(run["config"]["card"])
     return run | {"format_version": FORMAT_VERSION}
 

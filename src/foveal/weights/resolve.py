@@ -1,7 +1,7 @@
 """What a MODEL argument means: a name, a tag, a model file, a run's folder or an export. Every verb asks here."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from foveal.caller import verb
@@ -52,6 +52,8 @@ class ModelRef:
 
             download_classifier(self.tag)
         file = read_model_file(self.path)
+        if self.tag:  # these weights have never seen a deep image, so no mapping is theirs
+            file = replace(file, card=file.card.with_preprocessing(levels="image"))
         return file.with_classes(self.tag.classes) if self.tag and self.tag.classes else file
 
 

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from foveal.data.formats.class_folders import classified
 from foveal.data.listing import Listing
-from foveal.data.sample import Dataset, Sample
+from foveal.data.sample import Dataset, Sample, class_sample
 from foveal.data.text import MEGABYTE
 from foveal.errors import FovealError, first_line
 
@@ -21,10 +20,10 @@ _PIXELS = 3 * 32 * 32
 
 
 def recognise(listing: Listing) -> list[str]:
-    parts = [file for file in listing.files if _PARTS.fullmatch(os.path.basename(file))]
+    parts = [file for file in listing.other_files if _PARTS.fullmatch(os.path.basename(file))]
     if any(file.endswith(".bin") for file in parts):
         return parts
-    archives = [file for file in listing.files if re.search(r"cifar-10+-binary\.tar(\.gz)?$", file)]
+    archives = [file for file in listing.other_files if re.search(r"cifar-10+-binary\.tar(\.gz)?$", file)]
     return [] if listing.own_images else archives
 
 
@@ -47,8 +46,9 @@ def read(files: Sequence[str], path: Path) -> Dataset:
             raise FovealError(f"{name}: truncated or damaged. Download it again.")
         records = values.reshape(-1, labels + _PIXELS)
         pixels = records[:, labels:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+        class_ids = records[:, labels - 1, None].astype(np.int64)
         splits["test" if os.path.basename(name).startswith("test") else "train"] += [
-            classified(f"{name}#{row}", label, pixels[row]) for row, label in enumerate(records[:, labels - 1].tolist())
+            class_sample(f"{name}#{row}", label, pixels[row]) for row, label in enumerate(class_ids)
         ]
     return Dataset(path, "CIFAR", "classify", classes, splits)
 

@@ -1,64 +1,96 @@
 """Class folders, with or without folders of splits."""
 
 import os
-from collections.abc import Sequence
-from pathlib import Path
+import re
+from collections import defaultdict
+from collections.abc import Collection
 
-import numpy as np
+from foveal.data.label_table import Entry, LabelTable
+from foveal.data.listing import Listing
+from foveal.data.split_names import SplitNames, plain_split
+from foveal.data.text import LabelError, tidy
+from foveal.data.walk import folder_of, stem
 
-from foveal.arrays import ImageArray
-from foveal.data.listing import SPLITS, Listing, split_named
-from foveal.data.sample import Dataset, Problem, Sample
-from foveal.data.text import tidy
-from foveal.errors import FovealError
-
-_NO_BOXES = np.zeros((0, 4)), np.zeros(0, bool), np.zeros(0, bool), np.zeros(0)
-
-
-def classified(file: str, class_id: int, pixels: ImageArray | None = None) -> Sample:
-    return Sample(file, np.array([class_id]), *_NO_BOXES, pixels=pixels)
+_IMAGE_FOLDER = re.compile(r"(?:jpeg|png)?(?:image|img)s?(?:[ _-]?part)?[ _-]?\d*", re.IGNORECASE)
+_MASK_FOLDER = re.compile(r"(?:mask|label|annotation|seg|segmentation|gt|ground_?truth)s?", re.IGNORECASE)
+_Routes = dict[str, list[str]]
+"""For each folder of images, the names of the folders that lead to it."""
 
 
-def read(listing: Listing, path: Path) -> Dataset:
-    files = listing.own_images
-    if not files:
-        raise FovealError(f"{path}: holds no images and no labels that foveal knows. Check the path.")
-    top = os.path.commonpath(
-        {os.path.dirname(file) for file in files}
-    )  # an archive often unpacks into a folder of its own
-    routes = [file.removeprefix(top).split(os.sep)[1:-1] for file in files]
-    split_at = next((level for level in (0, 1) if _holds_splits(routes, level)), None)
+def read(listing: Listing) -> LabelTable:
+    """Raises `LabelError` if the folders are no classes, or can be read in two ways."""
+    table = LabelTable("class folders", "classify")
+    folders = set(map(folder_of, listing.own_images))
+    top = os.path.commonpath(folders)  # an archive often unpacks into a folder of its own
+    routes = {folder: folder.removeprefix(top).split(os.sep)[1:] for folder in folders}
+    if len(folders) == 1 and top != listing.root and not plain_split(os.path.basename(top)):
+        routes[top] = [os.path.basename(top)]
+    splits = _take_splits(routes, table)
+    routes = {folder: route for folder, route in routes.items() if route and splits[folder]}
+    classes = {folder: tidy(route[0]) for folder, route in routes.items() if not _IMAGE_FOLDER.fullmatch(route[0])}
+    names = set(classes.values())
+    has_image_folder = any(splits[folder] == "train" for folder in routes.keys() - classes.keys())
+    if not names or has_image_folder or _are_splits(names) or _has_masks(listing.own_images, classes):
+        raise LabelError("has images but no labels. Add label files, or a folder for each class")
+    _require_one_reading(routes.values())
+    table.decisions.append("No file labels the images, so each folder is a class.")
+    for file in listing.own_images:
+        if (folder := folder_of(file)) in classes:
+            table.entries.append(Entry(file, file, splits[folder], class_name=classes[folder]))
+    return table
 
-    problems, rows = [], []
-    for file, route in zip(files, routes, strict=True):
-        split = "train"
-        if split_at is not None:
-            split = (split_named(route.pop(split_at)) or "") if len(route) > 1 else ""
-        if route and split:
-            rows.append((file, split, tidy(route[0])))
-        else:
-            problems.append(Problem(file, "lies outside the class folders, so it is left out."))
-    classes = sorted({name for _, _, name in rows})
-    if not rows and top != listing.root and os.path.basename(top).lower() not in ("images", "jpegimages", *SPLITS):
-        rows, classes, problems = (
-            [(file, "train", os.path.basename(top)) for file in files],
-            [os.path.basename(top)],
-            [],
+
+def _take_splits(routes: _Routes, table: LabelTable) -> dict[str, str | None]:
+    """Each folder's split, whose name is taken out of its route. Splits lie above the classes, or just below them."""
+    for level in (0, 1):
+        deep = {route[level] for route in routes.values() if len(route) > 1}
+        split_names = SplitNames(route[level] for route in routes.values() if len(route) > 1 or route[level:])
+        named = {name: split for name in deep if (split := split_names.of([name]))}
+        if not named or (len(named) < len(deep) and (level or len(named) == 1)):
+            continue
+        splits = {}
+        for folder, route in routes.items():
+            name = route.pop(level) if len(route) > 1 else ""
+            splits[folder] = named.get(name)
+            if route[1:] and (route[0] == name or _IMAGE_FOLDER.fullmatch(route[0])):  # as in `train/train/cat`
+                del route[0]
+            elif route == [name]:
+                route.clear()
+        table.decisions.append(f"These folders are splits: {', '.join(sorted(named))}.")
+        return splits
+    return dict.fromkeys(routes, "train")
+
+
+def _are_splits(names: Collection[str]) -> bool:
+    """A class may be called `train`, but not beside one called `test`."""
+    split_names = SplitNames(names)
+    splits = {split_names.of([name]) for name in names}
+    return "train" in splits and len(splits - {None}) > 1 and len(names) <= 4
+
+
+def _has_masks(files: Collection[str], classes: dict[str, str]) -> bool:
+    """Whether a folder such as `masks` holds PNG files that are named as the other folders' photos."""
+    masks = {folder for folder, name in classes.items() if _MASK_FOLDER.fullmatch(name)}
+    mask_files = [file for file in files if folder_of(file) in masks] if masks else []
+    if not mask_files or not all(file.lower().endswith((".png", ".tif", ".gif")) for file in mask_files):
+        return False
+    return len(classes) == 2 * len(masks) and 2 * len(mask_files) == len(files) and _share_stems(files)
+
+
+def _share_stems(files: Collection[str]) -> bool:
+    return 2 * len({re.sub(r"[_-]?(mask|gt|seg|label)", "", stem(file)) for file in files}) <= len(files)
+
+
+def _require_one_reading(routes: Collection[list[str]]) -> None:
+    """If every folder holds folders of the same names, those may be the classes. `batch1` and `batch2` are not."""
+    inner = defaultdict(set)
+    for outer, *rest in routes:
+        inner[outer].add(rest[0] if rest else "")
+    first, *others = inner.values()
+    is_numbered = len({re.sub(r"\d+", "", name) for name in first}) == 1
+    if others and not is_numbered and "" not in first and all(other == first for other in others):
+        outer_names, inner_names = (", ".join(sorted(names)[:3]) for names in (inner, first))
+        raise LabelError(
+            f"its classes may be the outer folders ({outer_names}) or the inner ones ({inner_names}). "
+            "Put each class's images straight into its folder"
         )
-    if not rows or {"images", "jpegimages"} & {name.lower() for name in classes}:
-        raise FovealError(
-            f"{path}: has images but no labels. Add VOC, COCO, YOLO or CSV labels, or a folder per class."
-        )
-
-    index = {name: row for row, name in enumerate(classes)}
-    splits: dict[str, list[Sample]] = {name: [] for name in SPLITS}
-    for file, split, name in rows:
-        splits[split].append(classified(file, index[name]))
-    return Dataset(path, "class folders", "classify", classes, splits, problems=problems)
-
-
-def _holds_splits(routes: Sequence[list[str]], level: int) -> bool:
-    """Whether the folders at this depth are splits. A class called `train` has no class folders inside it."""
-    names = {route[level] for route in routes if len(route) > 1}
-    named = [name for name in names if split_named(name)]
-    return bool(named) and (len(named) == len(names) or (level == 0 and len(named) > 1))

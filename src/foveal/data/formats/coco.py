@@ -1,4 +1,4 @@
-"""COCO: JSON files of images, categories and boxes. Masks are passed over without being parsed."""
+"""COCO: JSON files of images, categories and boxes. A polygon is only parsed where its box is missing."""
 
 import os
 from collections.abc import Sequence
@@ -7,30 +7,37 @@ from itertools import chain
 import msgspec
 import numpy as np
 
-from foveal.caller import option
-from foveal.data.listing import Finder, Listing, with_suffix
+from foveal.data.conventions import Convention
+from foveal.data.label_table import Entry, LabelTable, declared_size
+from foveal.data.listing import Listing
 from foveal.data.sample import Problem
-from foveal.data.table import Entry, Table, drop_overlapping
-from foveal.data.text import MEGABYTE, LabelError, read_text, tidy
-from foveal.errors import FovealError, first_line
+from foveal.data.shapes import around_polygon
+from foveal.data.text import MEGABYTE, START_BYTES, LabelError, parse_json, read_text, refusing, tidy
 
 LIMIT = 2048 * MEGABYTE
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 Id = int | str
 
 
 class _Image(msgspec.Struct, gc=False):
     id: Id
-    file_name: str
+    file_name: str = ""
+    coco_url: str | None = None
     width: float | None = None
     height: float | None = None
+
+    @property
+    def name(self) -> str:
+        return self.file_name or self.coco_url or ""
 
 
 class _Annotation(msgspec.Struct, gc=False):
     image_id: Id
-    category_id: Id
+    category_id: Id | None = None
     bbox: tuple[float, ...] | None = None
     area: float | None = None
     iscrowd: bool | float | None = None
+    segmentation: msgspec.Raw = msgspec.Raw(b"[]")
 
 
 class _Category(msgspec.Struct, gc=False):
@@ -39,110 +46,119 @@ class _Category(msgspec.Struct, gc=False):
     supercategory: str | None = None
 
 
-class _File(msgspec.Struct):
+class _File[Annotation](msgspec.Struct):
     images: list[_Image]
     categories: list[_Category]
-    annotations: list[_Annotation] = []
+    annotations: list[Annotation] = []
+    info: object = None
 
 
-def recognise(listing: Listing) -> list[str]:
-    files = with_suffix(listing.files, ".json")
-    others = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
-    files = [file for file in files if not os.path.basename(file).startswith(others)] or files
-    return [file for file in files if _may_be_coco(file)]
+class _Owner(msgspec.Struct):
+    image_id: Id
 
 
-def _may_be_coco(file: str) -> bool:
-    try:
-        text = '"images" "categories"' if os.path.getsize(file) > 8 * MEGABYTE else read_text(file)
-    except LabelError, OSError:
-        return False
-    return '"images"' in text and ('"categories"' in text or '"annotations"' in text)
+def recognises(start: str) -> bool:
+    keys = {key for key in ("images", "categories", "annotations", "file_name", "image_id") if f'"{key}"' in start}
+    is_whole = len(start) < START_BYTES // 2
+    return start.lstrip().startswith("{") and len(keys) >= 2 and ("images" in keys or not is_whole)
 
 
-def read(files: Sequence[str], listing: Listing) -> Table:
-    table, finder = Table("COCO"), Finder(listing.images)
-    contents = {file: _parse(file) for file in files}
-    splits = {file: listing.split_of(file) for file in files}
-    found = {file: _find_images(content, file, finder, table) for file, content in contents.items()}
-    if len(files) > 1:
-        files = drop_overlapping({file: set(found[file].values()) for file in files}, splits)
-
-    ids: dict[str, Id] = {}
-    parents = set()
-    for file in files:
-        _add(table, contents[file], file, splits[file], found[file])
-        for category in sorted(contents[file].categories, key=lambda category: str(category.id).zfill(20)):
-            ids.setdefault(tidy(str(category.name)), category.id)
-            parents.add(category.supercategory)
-    # Roboflow adds a category 0 that is only the parent of the others.
-    dummies = {name for name, number in ids.items() if str(number) == "0" and name in parents and len(ids) > 1}
-    for name in dummies.difference(table.names):
-        del ids[name]
-    for name, number in ids.items():  # the dummy may share its name with a real class
-        if name in dummies:
-            twins = (c.id for file in files for c in contents[file].categories if tidy(str(c.name)) == name)
-            ids[name] = next((twin for twin in twins if twin != number), number)
+def read(files: Sequence[str], listing: Listing) -> LabelTable:
+    table = LabelTable("COCO")
+    wanted = [file for file in files if not os.path.basename(file).startswith(_OTHER_TASKS)] or files
+    table.problems += [Problem(file, "is for another task, and is not read.") for file in files if file not in wanted]
+    contents = {file: _parse(file) for file in wanted}
+    images = {
+        file: table.keep_paired(listing.index.pair_names((image.name for image in content.images), file), file)
+        for file, content in contents.items()
+    }
+    splits = {file: listing.split_of(file) for file in wanted}
+    chosen = table.choose_files({file: set(images[file].values()) for file in wanted}, splits)
+    for file in chosen:
+        _add(table, contents[file], file, splits[file], images[file])
+    ids = _class_ids([contents[file].categories for file in chosen], set(table.names))
     table.classes, table.original_ids = list(ids), list(ids.values())
     return table
 
 
-def _parse(file: str) -> _File:
-    try:
-        return msgspec.json.decode(read_text(file, LIMIT), type=_File, strict=False)
-    except LabelError as error:
-        raise FovealError(f"{file}: {error}.") from error
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise FovealError(f"{file}: not a valid COCO file ({first_line(error)}). Export it again.") from error
-
-
-def _find_images(content: _File, file: str, finder: Finder, table: Table) -> dict[str, str]:
-    """The image file of each id."""
-    if len({str(image.id) for image in content.images}) < len(content.images):
-        raise FovealError(f"{file}: two images have the same id, so their boxes cannot be told apart. Renumber them.")
-    found = {}
-    for image in content.images:
+def _parse(file: str) -> _File[_Annotation]:
+    with refusing(file):
+        text = read_text(file, LIMIT)
         try:
-            if not (path := finder.find(image.file_name, file)):
-                raise LabelError(f"{image.file_name} is not found. Name the images' folder with {option('images')}")
-            found[str(image.id)] = path
-        except LabelError as error:
-            table.skip(file, error)
-    return found
+            content = parse_json(text, _File[_Annotation], "a valid COCO file")
+        except LabelError:  # one bad annotation must only cost its image
+            raw = parse_json(text, _File[msgspec.Raw], "a valid COCO file")
+            content = _File(raw.images, raw.categories, list(map(_parse_annotation, raw.annotations)), raw.info)
+        if len({str(image.id) for image in content.images}) < len(content.images):
+            raise LabelError("two images have the same id, so their boxes cannot be told apart. Renumber them")
+        categories = {(str(category.id), category.name) for category in content.categories}
+        if len(dict(categories)) < len(categories):
+            raise LabelError("two categories have the same id, so their boxes cannot be told apart. Renumber them")
+    return content
 
 
-def _add(table: Table, content: _File, file: str, split: str | None, found: dict[str, str]) -> None:
+def _parse_annotation(raw: msgspec.Raw) -> _Annotation:
+    try:
+        return parse_json(raw, _Annotation, "an annotation")
+    except LabelError:
+        return _Annotation(parse_json(raw, _Owner, "a valid COCO file, since an annotation has no image").image_id)
+
+
+def _add(table: LabelTable, content: _File[_Annotation], file: str, split: str | None, paths: dict[str, str]) -> None:
+    names = {key: tidy(str(each.name)) for each in content.categories for key in (each.id, _respelt(each.id))}
+    annotations, faults = content.annotations, {}
+    for annotation in [each for each in annotations if not each.bbox or len(each.bbox) != 4 or not each.bbox[2]]:
+        annotation.bbox = _polygon_bbox(annotation) or annotation.bbox
+        if len(annotation.bbox or ()) != 4:
+            faults[str(annotation.image_id)] = "no bbox of four numbers"
+    for annotation in [each for each in content.annotations if each.category_id not in names]:
+        faults.setdefault(str(annotation.image_id), f"the unlisted category {annotation.category_id}")
+
+    table.begin(Convention(file, ("xywh", "xyxy", "cxcywh"), is_upright="Label Studio" in str(content.info)))
     rows: dict[Id, int] = {}
+    row_of_path: dict[str, int] = {}
     for image in content.images:
-        row = len(table.entries) if (path := found.get(str(image.id))) else -1
+        row, path = -1, paths.get(image.name)
+        if path and faults and (fault := faults.get(str(image.id))):
+            table.skip(file, f"an annotation of {image.name} has {fault}")
+        elif path and (row := row_of_path.setdefault(path, len(table.entries))) == len(table.entries):
+            table.entries.append(Entry(path, file, split, declared_size(image.width, image.height), image.id))
         rows[image.id] = rows[_respelt(image.id)] = row
-        if path:
-            size = (int(image.width), int(image.height)) if image.width and image.height else None
-            table.entries.append(Entry(path, file, split, size, image.id))
-    names = {key: tidy(str(c.name)) for c in content.categories for key in (c.id, _respelt(c.id))}
 
-    notes = [
-        n
-        for n in content.annotations
-        if rows.get(n.image_id, -1) >= 0 and n.category_id in names and len(n.bbox or ()) == 4
-    ]
-    if len(notes) < len(content.annotations):
-        for note in content.annotations:
-            faults = {
-                "names no listed image": note.image_id not in rows,
-                f"has the unlisted category {note.category_id}": note.category_id not in names,
-                "has no bbox of four numbers": len(note.bbox or ()) != 4,
-            }
-            if fault := next(filter(faults.get, faults), None):
-                table.problems.append(Problem(file, f"an annotation of image {note.image_id} {fault}, and is dropped."))
-    boxes = np.fromiter(chain.from_iterable([note.bbox or () for note in notes]), float, 4 * len(notes)).reshape(-1, 4)
-    boxes[:, 2:] += boxes[:, :2]
-    table.corners.frombytes(boxes.tobytes())
-    table.owners += [rows[note.image_id] for note in notes]
-    table.names += [names[note.category_id] for note in notes]
-    table.areas += [note.area or 0 for note in notes]
-    table.crowd += [bool(note.iscrowd) for note in notes]
-    table.difficult += [False] * len(notes)
+    kept = [each for each in content.annotations if rows.get(each.image_id, -1) >= 0]
+    if len(kept) < len(content.annotations):
+        for image_id in dict.fromkeys(each.image_id for each in content.annotations if each.image_id not in rows):
+            table.problems.append(Problem(file, f"annotations of the unlisted image {image_id} are dropped."))
+    values = np.fromiter(chain.from_iterable([each.bbox or () for each in kept]), float, 4 * len(kept))
+    table.values.frombytes(values.tobytes())
+    table.owners.fromlist([rows[each.image_id] for each in kept])
+    table.names += [names[each.category_id] for each in kept]  # type: ignore[index]
+    table.areas.fromlist([each.area or 0 for each in kept])
+    table.crowd += bytes([bool(each.iscrowd) for each in kept])
+    table.difficult += bytes(len(kept))
+
+
+def _polygon_bbox(annotation: _Annotation) -> tuple[float, ...] | None:
+    try:
+        x1, y1, x2, y2 = around_polygon(
+            list(chain(*parse_json(annotation.segmentation, list[list[float]], "polygons")))
+        )
+    except LabelError:
+        return None
+    return x1, y1, x2 - x1, y2 - y1
+
+
+def _class_ids(files: Sequence[Sequence[_Category]], used: set[str]) -> dict[str, Id]:
+    """The files' own id for each class, in its order. Roboflow's category 0, only the others' parent, is none."""
+    categories = [each for file in files for each in sorted(file, key=lambda category: str(category.id).zfill(20))]
+    parents = {category.supercategory for category in categories}
+    ids: dict[str, Id] = {}
+    for category in categories:
+        name = tidy(str(category.name))
+        if name not in ids or (str(ids[name]) == "0" and name in parents):  # a real class may share the parent's name
+            ids[name] = category.id
+    unused_parents = {name for name, own in ids.items() if str(own) == "0" and name in parents} - used
+    return {name: own for name, own in ids.items() if name not in unused_parents or len(ids) == 1}
 
 
 def _respelt(key: Id) -> Id:

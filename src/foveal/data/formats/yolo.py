@@ -4,44 +4,71 @@ import os
 import re
 from collections.abc import Sequence
 
-from foveal.data.formats.yolo_config import NAME_FILES, Config, find_configs, read_config, split_images
-from foveal.data.listing import Finder, Listing, split_named, stem, with_suffix
+from foveal.data.conventions import Convention
+from foveal.data.formats.yolo_config import Config, listed_images, read_config
+from foveal.data.formats.yolo_lines import Row, decide_long_lines, parse_rows, to_box
+from foveal.data.label_table import Box, Entry, LabelTable
+from foveal.data.listing import Listing
+from foveal.data.pairing import ImageIndex
 from foveal.data.sample import Problem
-from foveal.data.table import Entry, Table
-from foveal.data.text import LabelError, number, read_text
+from foveal.data.text import LabelError, read_text, refusing
+from foveal.data.walk import folder_of, with_suffix
+from foveal.errors import FovealError
 
-_ROW = re.compile(r"\s*\d+(?:\.0*)?(?:[\s,]+[-+\d.,eE]+){4}")
-
-
-def recognise(listing: Listing) -> list[str]:
-    """The folder's configuration files or, without any, one of its label files."""
-    if configs := find_configs(listing):
-        return configs
-    texts = with_suffix(listing.files, ".txt")
-    stems = {stem(image) for image in listing.images} if texts else set()
-    for file in [file for file in texts if stem(file) in stems][:1000]:
-        try:
-            if _ROW.match(read_text(file)):
-                return [file]
-        except LabelError:
-            return [file]  # reading will name the fault
-    return []
+MAX_CLASSES = 100_000
+_FIRST_ROW = re.compile(r"(?:\s*+#.*+)*+\s*+\d++(?:\.0*+(?:[eE]\+\d++)?)?(?:[ \t,;]++[-+\d.eE]++){4}")
 
 
-def read(files: Sequence[str], listing: Listing) -> Table:
-    config = read_config(files, listing)
-    table = Table("YOLO", config.names)
-    listed, texts = split_images(config, listing, table.problems)
-    labels = _pair(texts, [image for _, image in listed] or listing.images, table)
+def recognises(start: str) -> bool:
+    return bool(_FIRST_ROW.match(start))
+
+
+def read(files: Sequence[str], listing: Listing) -> LabelTable:
+    """`files` are the label files, and the configuration if there is one."""
+    table = LabelTable("YOLO")
+    config = read_config(files, listing, table)
+    listed, outside_labels = listed_images(config, listing, table)
+    index = listing.index
+    if outside := [image for _, image in listed if not image.startswith(listing.root + os.sep)]:
+        index = ImageIndex([*listing.own_images, *dict.fromkeys(outside)], listing.split_of)
+    pairs = index.pair_files([*with_suffix(files, ".txt"), *outside_labels])
+    label_files = {image: file for file, image in table.keep_paired(pairs).items()}
+    has_strays = len(label_files) < len(pairs)
     if not listed:
-        folders = {os.path.dirname(image) for image in labels}
-        near = [image for image in listing.images if os.path.dirname(image) in folders or _in_images(image, listing)]
-        listed = [(listing.split_of(os.path.dirname(labels.get(image, image))), image) for image in near]
+        folders = set(map(folder_of, label_files))
+        listed = [
+            (None, image) for image in listing.images if folder_of(image) in folders or _in_images(image, listing)
+        ]
+    for image in sorted(label_files.keys() - {image for _, image in listed}):
+        table.problems.append(Problem(label_files.pop(image), f"no split of {config.name} has its image."))
+
+    rows: dict[str, list[Row]] = {}
+    for file in label_files.values():
+        try:
+            rows[file] = parse_rows(read_text(file))
+        except LabelError as error:
+            table.skip(file, error)
+    every_row = [row for own in rows.values() for row in own]
+    source = folder_of(next(iter(rows), listing.root + os.sep))
+    with refusing(source):
+        has_extras = decide_long_lines(every_row, config.has_keypoints, table.decisions)
+    names = _class_names(config, {row.values[0] for row in every_row})
+    table.classes = names
+    table.begin(Convention(source, ("cxcywh", "xyxy", "xywh"), units="fractions"))
+
+    labelled_splits = {split or listing.split_of(folder_of(image)) for split, image in listed if image in label_files}
     for split, image in listed:
-        with table.skipping(file := labels.get(image, image)):
-            table.add(Entry(image, file, split, relative=True), _objects(file, config) if image in labels else [])
-    if config.names is None:
-        table.classes = [str(index) for index in range(max(map(int, table.names), default=-1) + 1)]
+        file = label_files.get(image, image)
+        if file in rows:
+            try:
+                table.add(Entry(image, file, split), [_box(row, names, has_extras) for row in rows[file]])
+            except LabelError as error:
+                table.skip(file, error)
+        elif file == image and has_strays:
+            reason = "has no label file, while some label files have no image. Pair them, or give it an empty one"
+            table.skip(image, reason)
+        elif file == image and (split or listing.split_of(folder_of(image))) in labelled_splits:
+            table.add(Entry(image, image, split))
     return table
 
 
@@ -49,60 +76,33 @@ def _in_images(image: str, listing: Listing) -> bool:
     return "images" in image.removeprefix(listing.root).lower().split(os.sep)
 
 
-def _pair(texts: Sequence[str], images: Sequence[str], table: Table) -> dict[str, str]:
-    """The label file of each image that has one."""
-    finder, strays = Finder(list(dict.fromkeys(images))), []
-    labels: dict[str, str] = {}
-    for file in texts:
-        if os.path.basename(file).lower() in NAME_FILES:
-            continue
-        with table.skipping(file):
-            image = finder.find(stem(file), file)
-            if image is None or _apart(image, file):
-                strays.append(file)
-            elif (other := labels.setdefault(image, file)) != file:
-                labels[image], unused = (file, other) if _usual(image, file) else (other, file)
-                table.problems.append(Problem(unused, f"is not read, because {labels[image]} labels the same image."))
-    folders = {os.path.dirname(file) for file in labels.values() if "labels" in file.split(os.sep)}
-    for file in strays:
-        if os.path.dirname(file) in folders:
-            table.problems.append(Problem(file, "its image is not found, so it is left out.", skipped=True))
-    return labels
-
-
-def _usual(image: str, file: str) -> bool:
-    return os.path.dirname(file) == "labels".join(os.path.dirname(image).rsplit("images", 1))
-
-
-def _apart(image: str, file: str) -> bool:
-    """Whether the two lie in the folders of different splits, and so only happen to share a name."""
-    common = len(os.path.commonpath([image, file]))
-    splits = {split_named(os.path.dirname(path[common:])) for path in (image, file)}
-    return len(splits - {None}) > 1
-
-
-def _objects(file: str, config: Config) -> list[tuple[str, list[float], bool]]:
-    objects = []
-    for count, line in enumerate(read_text(file).splitlines(), 1):
-        if not (text := line.partition("#")[0].strip()):
-            continue
-        words = text.split(",") if "." in text else [text]  # beside decimal points, commas can only be separators
-        index, *values = (number(word, f"a value in line {count}") for word in " ".join(words).split())
-        if len(values) in (4, 5) or (config.keypoints and len(values) > 4):  # a fifth value is a confidence
-            x, y, width, height = values = values[:4]
-            box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-        elif len(values) >= 6 and len(values) % 2 == 0:
-            box = [min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])]
-        else:
-            raise LabelError(f"line {count} is neither `class x y width height` nor a polygon. Correct it")
-        if max(values) > 1.5:
-            raise LabelError(
-                f"line {count} holds pixels where fractions belong. Divide by the image's width and height"
+def _class_names(config: Config, used: set[float]) -> list[str]:
+    """A name for each class number. It refuses where the numbers in use could mean shifted names."""
+    highest = int(max((number for number in used if 0 <= number < MAX_CLASSES), default=-1))
+    if config.names is None:
+        return [str(number) for number in range(highest + 1)]
+    names, written = config.names, [name for name in config.names if name]
+    if config.has_blank_lines:
+        gaps = {number for number, name in enumerate(names) if not name}
+        if highest < len(written) and (gaps & used or highest < min(gaps)):
+            names = written
+        elif highest < len(written):
+            raise FovealError(
+                f"{config.names_file}: line {min(gaps) + 1} is empty, which may be an unused class or nothing. "
+                "Name the class, or delete the line."
             )
-        known = 100_000 if config.names is None else len(config.names)
-        if not (index.is_integer() and 0 <= index < known):
-            raise LabelError(
-                f"line {count} has class {index:g}, but classes run from 0 to {known - 1}. Correct one of them"
-            )
-        objects.append((str(int(index)) if config.names is None else config.names[int(index)], box, False))
-    return objects
+    if highest == len(names) and 0 not in used:
+        raise FovealError(
+            f"{config.names_file}: lists {len(names)} classes, and the labels use {highest} but never 0. Either they "
+            "count from 1 or the last name is missing. Add an unused first name, or the last one."
+        )
+    return [name or f"unused {number}" for number, name in enumerate(names)]
+
+
+def _box(row: Row, names: Sequence[str], has_extras: bool) -> Box:
+    number, box = row.values[0], to_box(row, has_extras)
+    if not (number.is_integer() and 0 <= number < len(names)):
+        raise LabelError(
+            f"line {row.line} has class {number:g}, but classes run from 0 to {len(names) - 1}. Correct one of them"
+        )
+    return Box(names[int(number)], box)
