@@ -1,6 +1,8 @@
 """Accounting for every file: each is an image or a label that was used, is known clutter, or is named in a problem."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from itertools import filterfalse
 
@@ -11,6 +13,15 @@ from foveal.data.walk import folder_of
 
 _RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2")
 _UNREAD_IMAGE_SUFFIXES = (*_RAW_SUFFIXES, ".jxl", ".jp2", ".dcm", ".exr", ".psd", ".svg", ".tga")
+
+
+def similar_classes(dataset: Dataset) -> Iterator[Problem]:
+    """Names stay as written, so a slip of the keyboard makes a class of its own."""
+    seen: dict[str, str] = {}
+    for name in dataset.classes:
+        key = re.sub(r"[\s_]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
+        if len(key) > 1 and (other := seen.setdefault(key, name)) != name:
+            yield Problem(str(dataset.path), f"{other!r} and {name!r} are two classes. If they are one, rename one.")
 
 
 def unused_files(dataset: Dataset, listing: Listing, found: Survey, read_files: Collection[str]) -> Iterator[Problem]:

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence, Set
 from functools import cached_property, lru_cache
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -23,6 +23,7 @@ Route = tuple[str, ...]
 _Folders = dict[str, list[str]]
 
 _ROLE = re.compile(r"(?:(?:jpeg|png)?(?:image|img)s?|labels?|ann(?:otation)?s?|xmls?|jsons?|gt)_?\d?|\.\.?")
+_MAX_NAMESAKES = 32
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(?:-|__)")
 """Label Studio puts it before the name of each uploaded file."""
 
@@ -133,9 +134,12 @@ class ImageIndex:
 
     def _find(self, name: str, label_file: str, place: _Place) -> str | LabelError:
         folders, (written, scope, reserved, has_suffix) = self._namesakes(name, place.has_suffix)[0], place
-        chosen = folders.keys() & scope or [
-            folder for folder in folders if folder not in reserved and (not scope or _lies_in(folder, scope))
-        ]
+        if not (chosen := folders.keys() & scope):
+            beside = self._by_ancestor.get(folder_of(folder_of(label_file)), set())
+            near = (len(beside) < len(folders) and folders.keys() & beside) or folders
+            free = (each for each in near if each not in reserved and (not scope or _lies_in(each, scope)))
+            if len(chosen := set(islice(free, _MAX_NAMESAKES))) == _MAX_NAMESAKES:
+                return LabelError(f"{name} could be in any of many folders. Give its folder with {option('images')}")
         paths = [path for folder in chosen for path in folders[folder]]
         if len(paths) == 1:
             return paths[0]
@@ -176,6 +180,16 @@ class ImageIndex:
             route = _route(folder)
             for start in range(len(route)):
                 index[route[start:]].add(folder)
+        return dict(index)
+
+    @cached_property
+    def _by_ancestor(self) -> dict[str, set[str]]:
+        index = defaultdict(set)
+        for folder in self.folders:
+            ancestor = folder
+            while ancestor:
+                index[ancestor].add(folder)
+                ancestor = folder_of(ancestor)
         return dict(index)
 
     @cached_property

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from foveal.caller import option
-from foveal.data.accounting import unused_files
+from foveal.data.accounting import similar_classes, unused_files
 from foveal.data.assemble import assemble
 from foveal.data.formats import cifar, class_folders, csv_classes, foreign
 from foveal.data.formats.yolo_config import CONFIG_SUFFIXES, is_name_list
@@ -88,6 +88,7 @@ def _read(path: Path, listing: Listing, trust_sizes: bool) -> Dataset:
         table = _read_classes(path, listing, found)
     dataset = assemble(table, listing, path, trust_sizes=trust_sizes and table.format == "COCO")
     dataset.problems += unused_files(dataset, listing, found, [*found.readable.get(table.format, []), *table.also_read])
+    dataset.problems += similar_classes(dataset)
     if table.format == "YOLO":
         _note_unlabelled(dataset)
     return dataset

@@ -80,4 +80,4 @@ def number(text: str | None, what: str) -> float:
 
 def tidy(name: str) -> str:
     """A name as written, but for outer spaces and for how its spaces and accents are encoded."""
-    return unicodedata.normalize("NFC", name.strip().replace("\xa0", " "))
+    return unicodedata.normalize("NFC", name.replace("\xa0", " ").replace("\0", "").strip())

@@ -60,7 +60,7 @@ class _Owner(msgspec.Struct):
 def recognises(start: str) -> bool:
     keys = {key for key in ("images", "categories", "annotations", "file_name", "image_id") if f'"{key}"' in start}
     is_whole = len(start) < START_BYTES // 2
-    return start.lstrip().startswith("{") and len(keys) >= 2 and ("images" in keys or not is_whole)
+    return not start.lstrip().startswith("[") and len(keys) >= 2 and ("images" in keys or not is_whole)
 
 
 def read(files: Sequence[str], listing: Listing) -> LabelTable:

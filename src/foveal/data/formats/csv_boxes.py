@@ -111,6 +111,7 @@ def _columns(csv: CsvTable) -> _Columns:
     box, convention = found
     if not csv.header:
         others = [column for column in range(max(map(len, csv.top_rows))) if column not in (csv.file_column, *box)]
+        others = [column for column in others if csv.top_cells([column])]
         candidates = [column for column in others if not _is_numeric(csv, column)] or others
     elif (named := csv.column(CLASS_NAMES)) is not None:
         candidates = [named]

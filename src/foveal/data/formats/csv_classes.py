@@ -72,7 +72,8 @@ def _classes(row: Row, columns: Sequence[int], header: Sequence[str]) -> list[st
 def _class_columns(csv: CsvTable) -> list[int]:
     """The class's column, or a column for each class."""
     if not csv.header:
-        return [1 - csv.file_column] if {len(row) for row in csv.top_rows[:5]} == {2} and csv.file_column < 2 else []
+        filled = [column for column in range(max(map(len, csv.top_rows))) if csv.top_cells([column])]
+        return [column for column in filled if column != csv.file_column] if len(filled) == 2 else []
     if (named := csv.column(CLASS_NAMES)) is not None:
         return [named]
     spare = csv.spare_columns("width height")

@@ -1,5 +1,6 @@
 """Hugging Face's imagefolder: `metadata.jsonl` has a line for each image, with its `objects` or its `label`."""
 
+import io
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -35,7 +36,7 @@ def read(files: Sequence[str], listing: Listing) -> LabelTable:
 
 def _read_file(file: str, listing: Listing, table: LabelTable) -> list[Annotated]:
     with refusing(file):
-        lines = read_text(file, LIMIT).split("\n")
+        lines = io.StringIO(read_text(file, LIMIT), newline=None).readlines()
     rows: list[tuple[int, Fields]] = []
     for count, line in enumerate(lines, 1):
         try:

@@ -62,7 +62,7 @@ def _annotated(entry: Entry, content: _File) -> Annotated:
     image = Annotated(entry, tags=[tidy(name) for name, is_set in (content.flags or {}).items() if is_set])
     objects: defaultdict[object, list[Box]] = defaultdict(list)
     for index, shape in enumerate(content.shapes):
-        kind, name = shape.shape_type or "polygon", tidy(str(shape.label))
+        kind, name = tidy(shape.shape_type or "polygon").lower(), tidy(str(shape.label))
         if kind == "circle" and len(shape.points) == 2:
             radius = math.dist(*shape.points)
             corners = around_ellipse(*shape.points[0], radius, radius)
