@@ -1,30 +1,21 @@
-"""An SK unit and an RFB in a torchvision network: trained, fused and exported.
+"""An SK unit and an RFB in a torchvision network: trained on class folders, scored and exported.
 
-python examples/own_network.py OUT.onnx
+python examples/own_network.py DATA OUT
 """
 
 import sys
+from pathlib import Path
 
-import torch
 import torchvision
 
 import foveal
 from foveal.nn import RFB, SKConv
 
-network = torchvision.models.resnet18(num_classes=2)
+data, out = sys.argv[1], Path(sys.argv[2])
+network = torchvision.models.resnet18()
 network.layer2[1] = SKConv(128)
 network.layer3[1] = RFB(256)
 
-labels = torch.arange(16) % 2
-images = torch.randn(16, 3, 64, 64) + labels.view(-1, 1, 1, 1)  # your own batches go here
-optimiser = torch.optim.AdamW(network.parameters())
-for _ in range(10):
-    optimiser.zero_grad()
-    loss = torch.nn.functional.cross_entropy(network(images), labels)
-    loss.backward()
-    optimiser.step()
-
-fused = foveal.fuse(network)
-torch.testing.assert_close(fused(images), network.eval()(images), atol=1e-4, rtol=1e-4)
-torch.onnx.export(fused, (images[:1],), sys.argv[1], external_data=False, verbose=False)
-print(f"The loss is {loss:.3f}.")
+run = foveal.train(data, model=network, out=out, size=64, epochs=2)
+print(foveal.evaluate(network, data).metrics)
+foveal.export(run, out=out / "model.onnx")  # `foveal predict OUT photo.jpg` works too, without this file

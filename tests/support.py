@@ -27,12 +27,16 @@ tiny_detector = {
     "options": {"widths": [16, 16, 16], "bottom_up": False},
     "pretrained": False,
     "size": 96,
+    "mirror": True,
+    "colour": True,
 }
 tiny_classifier = {
     "model": "sknet26",
     "options": {"width": 16, "depths": [1, 1], "groups": 2},
     "pretrained": False,
     "size": 48,
+    "mirror": True,
+    "colour": True,
 }
 
 

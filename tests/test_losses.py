@@ -126,7 +126,7 @@ def test_the_papers_schedules():
 
 def test_the_quick_view_has_the_networks_own_gradients():
     network, images = scramble_norms(foveal.create("foveal-s", classes=2)), torch.randn(2, 3, 64, 96)
-    view = prepare_for_training(network, finetune=True).eval()
+    view = prepare_for_training(network, (128, 128), finetune=True).eval()
     learning = [weight for weight in network.parameters() if weight.requires_grad]
     quick, plain = (
         torch.autograd.grad(each(images).logits.sum() + each(images).offsets.sum(), learning)

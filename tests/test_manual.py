@@ -101,8 +101,8 @@ def test_photos_to_int8(boxes_data, detector, tmp_path):
 
 
 def test_own_network(tmp_path):
-    python(ROOT / "examples/own_network.py", tmp_path / "a.onnx")
-    assert "Sigmoid" in {node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node}
+    python(ROOT / "examples/own_network.py", shapes(tmp_path / "data", "classify", train=8, val=4), tmp_path / "run")
+    assert "Softmax" in {node.op_type for node in onnx.load(tmp_path / "run/model.onnx").graph.node}
 
 
 def test_old_checkpoint(tmp_path):

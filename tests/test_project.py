@@ -89,11 +89,6 @@ def test_a_missing_extra_names_its_packages(monkeypatch):
         import_extra("nncf", "int8")
 
 
-def test_a_module_in_place_of_a_model_is_told_the_way(tmp_path):
-    with pytest.raises(foveal.FovealError, match=r"not a SKConv.*torch\.onnx\.export"):
-        foveal.export(foveal.nn.SKConv(8), out=tmp_path / "a.onnx")
-
-
 @pytest.mark.parametrize("verb", VERBS)
 def test_help_has_an_example(verb, command):
     assert f"Example: foveal {verb}" in command(verb, "--help").out

@@ -10,6 +10,8 @@ from foveal.errors import UsageError
 
 FORMAT_VERSION = 3
 METADATA_KEY = "foveal"
+CUSTOM = "custom"
+"""In place of an architecture or a backbone: the user's own module, which only the file's graph describes."""
 MIN_SIDE, MAX_SIDE = 32, 4096
 IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
@@ -101,6 +103,10 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     origin: str = ""
     licence: str = ""
     training: dict[str, Any] = {}
+
+    @property
+    def is_custom(self) -> bool:
+        return CUSTOM in (self.architecture, self.options.get("backbone"))
 
     def to_json(self) -> str:
         return msgspec.json.encode(self).decode()

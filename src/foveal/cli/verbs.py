@@ -87,6 +87,8 @@ def train(
     batch: int | None = None,
     lr: float | None = None,
     seed: int | None = None,
+    mirror: Annotated[bool | None, Parameter(negative="--no-mirror")] = None,
+    colour: Annotated[bool | None, Parameter(negative="--no-colour")] = None,
     backbone: str | None = None,
     no_pretrained: bool = False,
     json: Json = False,
@@ -97,7 +99,7 @@ def train(
 
     Args:
         out: The run's folder. It gets the best model as model.safetensors.
-        model: A name from `foveal models`, or a model file to fine-tune.
+        model: A name from `foveal models`, one of timm's classifiers, or a model file to fine-tune.
         epochs: How often to go through the data.
         minutes: Fit the whole run, validation included, into this time.
         recipe: `paper` trains as the model's paper does.
@@ -107,6 +109,8 @@ def train(
         batch: Images per step, over all processes.
         lr: The peak learning rate.
         seed: Decides everything random. The default is 0.
+        mirror: Flip images left to right. By default that is on if the data shows that it changes no class.
+        colour: Vary brightness and colour. By default that is decided in the same way.
         backbone: For foveal's own detectors, one of timm's networks or an SKNet.
         no_pretrained: Start from random weights.
     """
@@ -125,6 +129,8 @@ def train(
         batch=batch,
         lr=lr,
         seed=seed,
+        mirror=mirror,
+        colour=colour,
         backbone=backbone,
         pretrained=not no_pretrained,
     )

@@ -10,22 +10,20 @@ from foveal.models.dinov2 import DINOv2Encoder
 
 
 class Normalise(nn.Module):
-    """From uint8 RGB images of shape (N, H, W, 3), at most as wide as the card says, to a network's input."""
+    """From uint8 RGB images of shape (N, H, W, 3) to a network's input."""
 
     mean: Tensor
     scale: Tensor
 
     def __init__(self, card: Card) -> None:
         super().__init__()
-        # It works on whole rows of pixels, since arithmetic on runs of three values would not be vectorised.
-        width = card.preprocessing.size[0]
-        self.register_buffer("mean", torch.tensor(card.preprocessing.mean).float().repeat(width))
-        self.register_buffer("scale", 1 / torch.tensor(card.preprocessing.std).repeat(width))
+        self.register_buffer("mean", torch.tensor(card.preprocessing.mean).float())
+        self.register_buffer("scale", 1 / torch.tensor(card.preprocessing.std).float())
 
     def forward(self, images: Tensor) -> Tensor:
-        rows = images.flatten(2).to(self.mean.dtype)
-        length = rows.shape[2]
-        normalised = (rows - self.mean[:length]) * self.scale[:length]
+        # It works on whole rows of pixels, since arithmetic on runs of three values would not be vectorised.
+        rows, width = images.flatten(2).to(self.mean.dtype), images.shape[2]
+        normalised = (rows - self.mean.repeat(width)) * self.scale.repeat(width)
         return normalised.view(images.shape).permute(0, 3, 1, 2)
 
 
@@ -46,8 +44,11 @@ class EndToEnd(nn.Module):
 
 def fuse_for_size(network: nn.Module, card: Card) -> nn.Module:
     """A fused copy that is only given the card's input size."""
-    fused = fuse(network)
-    for layer in fused.modules():
+    return fix_input_size(fuse(network), card)
+
+
+def fix_input_size(network: nn.Module, card: Card) -> nn.Module:
+    for layer in network.modules():
         if isinstance(layer, DINOv2Encoder):
             layer.fix_input_size(*card.preprocessing.size)
-    return fused
+    return network

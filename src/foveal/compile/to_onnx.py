@@ -1,6 +1,8 @@
-"""The one conversion from a network to an ONNX graph, for the runtime and for export alike."""
+"""From a network to an ONNX graph, for the runtime, for export and for a model file."""
 
+import copy
 import threading
+import zlib
 
 import onnx
 import torch
@@ -8,9 +10,12 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import nn
 
 from foveal.card import METADATA_KEY, Card
-from foveal.compile.end_to_end import EndToEnd, fuse_for_size
+from foveal.compile.end_to_end import EndToEnd, fix_input_size, fuse_for_size
 from foveal.compile.winograd import use_winograd
+from foveal.errors import FovealError, first_line
 from foveal.progress import quiet
+from foveal.weights.portable import PortableGraph
+from foveal.weights.transfer import class_head_names
 
 INPUT_NAME = "images"
 OPSET = 18
@@ -24,21 +29,57 @@ def to_onnx(network: nn.Module, card: Card, *, winograd: bool = False, dynamic_b
         winograd: For a graph that OpenVINO will run in f32.
         dynamic_batch: False gives a graph for batches of one, in half the time.
     """
-    width, height = card.preprocessing.size
-    with _TRACING, quiet("torch.onnx", "onnxscript", "onnx_ir"):
+    with _TRACING:
         fused = fuse_for_size(network, card)
         if winograd:
             use_winograd(fused)
-        program = torch.onnx.export(
-            EndToEnd(fused, card).eval(),
-            (torch.zeros(2 if dynamic_batch else 1, height, width, 3, dtype=torch.uint8),),
-            input_names=[INPUT_NAME],
-            output_names=["boxes", "scores"] if card.task == "detect" else ["scores"],
-            dynamic_shapes=[{0: torch.export.Dim("batch")}] if dynamic_batch else None,
-            opset_version=OPSET,
-            verbose=False,
-        )
+        model = _trace(fused, card, free_axes=(0,) if dynamic_batch else (), optimise=True)
+    model.metadata_props.add(key=METADATA_KEY, value=card.to_json())
+    return model
+
+
+def to_portable_graph(network: nn.Module, card: Card, *, any_size: bool = False) -> PortableGraph:
+    """The network as it is, without the tensors of its `state_dict`, so that the graph fits any of their values."""
+    tensors = network.state_dict()
+    with _TRACING:
+        own = copy.deepcopy(network).cpu()
+        own = own if any_size else fix_input_size(own, card)
+        model = _trace(own, card, free_axes=(0, 1, 2) if any_size else (0,), optimise=False)
+    renamed = {}
+    for initialiser in model.graph.initializer:
+        name = initialiser.name.removeprefix("network.")
+        if name in tensors and list(tensors[name].shape) == initialiser.dims:
+            renamed[initialiser.name] = name
+            initialiser.CopyFrom(onnx.TensorProto(name=name))
+    for node in model.graph.node:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+        node.name = ""
+    model.graph.ClearField("value_info")
+    for output in model.graph.output:
+        for index, dimension in enumerate(output.type.tensor_type.shape.dim[1:]):
+            dimension.dim_param = f"{output.name}_{index}"
+    size, content = None if any_size else card.preprocessing.size, zlib.compress(model.SerializeToString(), 9)
+    return PortableGraph(card.options, size, class_head_names(network), content)
+
+
+def _trace(network: nn.Module, card: Card, free_axes: tuple[int, ...], *, optimise: bool) -> onnx.ModelProto:
+    width, height = card.preprocessing.size
+    names = {0: "batch", 1: "height", 2: "width"}
+    try:
+        with quiet("torch", "torch.onnx", "onnxscript", "onnx_ir"):
+            program = torch.onnx.export(
+                EndToEnd(network, card).eval(),
+                (torch.zeros(2 if free_axes else 1, height, width, 3, dtype=torch.uint8),),
+                input_names=[INPUT_NAME],
+                output_names=["boxes", "scores"] if card.task == "detect" else ["scores"],
+                dynamic_shapes=[{axis: names[axis] for axis in free_axes}] if free_axes else None,
+                opset_version=OPSET,
+                optimize=optimise,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = first_line(error.__cause__ or error)
+        raise FovealError(f"This network cannot be converted to ONNX ({reason}). Simplify its forward pass.") from error
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # the exporter's stack traces name local paths
-    program.model.metadata_props[METADATA_KEY] = card.to_json()
     return program.model_proto

@@ -14,13 +14,13 @@ from foveal.errors import UsageError
 from foveal.files import MODEL_FILE, StrPath
 from foveal.progress import log
 from foveal.runtime.load import Backend, load
-from foveal.weights.resolve import ModelRef, resolve
+from foveal.weights.resolve import ModelLike, ModelRef, resolve
 
 PHOTO_COUNT = 16
 
 
 def bench(
-    model: StrPath, *sources: SourceLike, size: SizeLike | None = None, backend: Backend = "auto"
+    model: ModelLike, *sources: SourceLike, size: SizeLike | None = None, backend: Backend = "auto"
 ) -> list[Timing]:
     """Time a model from image file to result. Each back end runs in a process of its own, and they take turns.
 
@@ -43,8 +43,13 @@ def bench(
     """
     ref = resolve(model)
     with tempfile.TemporaryDirectory() as scratch:
-        if ref.architecture and not ref.is_on_disk:
-            model = _save_random_weights(ref.architecture, Path(scratch))
+        if ref.module is not None:
+            from foveal.deployment.export import export
+
+            ref = resolve(export(ref.module, out=Path(scratch, "model.onnx"), size=size))
+        elif ref.architecture and not ref.is_on_disk:
+            ref = resolve(_save_random_weights(ref.architecture, Path(scratch)))
+        model = ref.name if ref.tag else str(ref.path)
         photos = image_paths(sources) if sources else _save_synthetic_images(Path(scratch))
         if not photos:
             raise UsageError(f"{verb('bench')} times images, not videos. Give some, or none.")
@@ -85,4 +90,4 @@ def _usable_backends(ref: ModelRef) -> list[Backend]:
     is_openvino_export = ref.export_path and ref.export_path.suffix.lower() == ".xml"
     if not is_openvino_export and importlib.util.find_spec("onnxruntime"):
         backends.append("onnxruntime")
-    return backends if ref.export_path else [*backends, "torch"]
+    return backends if ref.export_path or ref.read().card.is_custom else [*backends, "torch"]

@@ -1,21 +1,24 @@
 """`foveal export`: a self-describing model for other runtimes, checked before it is written."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxscript.optimizer
 import torch
-from torch import nn
 
 from foveal import files, machine
-from foveal.arrays import FloatArray
+from foveal.arrays import FloatArray, ImageArray
 from foveal.caller import option
 from foveal.card import Card, SizeLike
 from foveal.compile.end_to_end import EndToEnd
 from foveal.compile.to_onnx import to_onnx
 from foveal.data.images import synthetic_image
+from foveal.data.read import read_dataset
 from foveal.deployment.calibration import read_calibration_data
 from foveal.deployment.int8 import Int8Report, quantise
 from foveal.deployment.onnx_nms import with_nms
@@ -27,8 +30,10 @@ from foveal.progress import log
 from foveal.runtime.engines.openvino import compile_model
 from foveal.runtime.graphs import to_openvino
 from foveal.runtime.preprocess import preprocess
+from foveal.weights.model_file import ModelFile
 from foveal.weights.networks import load_network
-from foveal.weights.resolve import resolve
+from foveal.weights.portable import portable_graph, with_weights
+from foveal.weights.resolve import ModelLike, resolve
 
 TOLERANCE = 1e-3
 """Of scores, and of boxes as fractions of the image."""
@@ -62,7 +67,7 @@ class ExportResult:
 
 @machine.torch_threads()
 def export(
-    model: StrPath,
+    model: ModelLike,
     *,
     out: StrPath,
     size: SizeLike | None = None,
@@ -70,19 +75,21 @@ def export(
     int8: StrPath | None = None,
     images: StrPath | None = None,
     max_drop: float = 0.01,
+    classes: Sequence[str] | None = None,
 ) -> ExportResult:
     """Write a model for ONNX Runtime (`.onnx`) or OpenVINO (`.xml`, with a `.bin` beside it).
 
     It takes uint8 RGB `images` of shape (N, height, width, 3), and returns `scores`, or `boxes` and `scores`.
 
     Args:
-        model: A name that has weights, a model file or a run's folder.
+        model: A name that has weights, a model file, a run's folder, or a classifier of your own.
         out: The file to write.
         size: The input size, if not the model's own.
         nms: Add an output, `detections`, with a row per final detection: image, class id, score, x1, y1, x2, y2.
         int8: Quantise, calibrating on this data set or folder of photos.
         images: The images' folder, if they lie apart from that data set's labels.
         max_drop: The accuracy, from 0 to 1, that INT8 may lose.
+        classes: For a module that foveal has not trained, the names of its outputs. By default those of `int8`'s data.
 
     Returns:
         The file, its size, and how it compares with the original.
@@ -98,7 +105,11 @@ def export(
     require_range("max_drop", max_drop, 0, 1)
     if path.suffix not in (".onnx", ".xml"):
         raise UsageError(f"{path}: an export's name ends in .onnx or .xml.")
-    file, is_openvino = resolve(model).read(), path.suffix == ".xml"
+    ref, is_openvino = resolve(model), path.suffix == ".xml"
+    if classes is None and ref.module is not None and int8 is not None:
+        with suppress(FovealError):  # the photos may have no labels
+            classes = read_dataset(int8, images=images).classes
+    file = ref.read(size, classes)
     written = [path, path.with_suffix(".bin")] if is_openvino else [path]
     files.refuse_overwriting(written, [file.path])
     if is_openvino:
@@ -112,9 +123,7 @@ def export(
         calibration_data = read_calibration_data(int8, images, card)
 
     log("Converting the model.")
-    network = load_network(file)
-    graph = to_onnx(network, card, winograd=is_openvino and int8 is None)
-    error = _largest_error(graph, network, card)
+    graph, error = _checked_graph(file, card, winograd=is_openvino and int8 is None)
     if not error <= TOLERANCE:
         raise FovealError(f"{path}: not written, since it differs from PyTorch by {error:.2g}. Check its weights.")
     if calibration_data:
@@ -129,13 +138,28 @@ def export(
     return ExportResult(path, round(megabytes, 2), error, report)
 
 
-def _largest_error(graph: onnx.ModelProto, network: nn.Module, card: Card) -> float:
+def _checked_graph(file: ModelFile, card: Card, *, winograd: bool) -> tuple[onnx.ModelProto, float]:
+    """The graph, and how far it is from the network. Of a user's own network, a file has only the portable graph."""
+    if card.is_custom and (portable := portable_graph(file, card)):
+        original = with_weights(portable, file, card)
+        compiled = compile_model(to_openvino(original.SerializeToString()))
+        graph = onnxscript.optimizer.optimize(original)
+        return graph, _largest_error(graph, card, lambda batch: compiled(batch).to_tuple())
+    network = load_network(file)
+    graph, reference = to_onnx(network, card, winograd=winograd), torch.inference_mode()(EndToEnd(network, card))
+    return graph, _largest_error(
+        graph, card, lambda batch: [each.numpy() for each in reference(torch.from_numpy(batch))]
+    )
+
+
+def _largest_error(
+    graph: onnx.ModelProto, card: Card, reference: Callable[[ImageArray], Sequence[FloatArray]]
+) -> float:
     """Compare the graph with the unfused network: on a wide image, a tall one and an empty one, alone and together."""
     onnx.checker.check_model(graph)
     photos = [synthetic_image((640, 360), 0), synthetic_image((333, 500), 1), np.full((48, 64, 3), 128, np.uint8)]
     batch = np.stack([preprocess(photo, card.preprocessing) for photo in photos])
-    with torch.inference_mode():
-        expected = [output.numpy() for output in EndToEnd(network, card)(torch.from_numpy(batch))]
+    expected = reference(batch)
     compiled = compile_model(to_openvino(graph.SerializeToString()))
     errors = [
         _relative_error(found, wanted[:count])

@@ -15,12 +15,13 @@ from foveal.evaluation.result_files import ResultFiles
 from foveal.evaluation.scores import Scores, score_model
 from foveal.files import StrPath
 from foveal.progress import log
-from foveal.runtime.load import Backend, load
+from foveal.runtime.load import Backend, load, load_module
 from foveal.runtime.model import Model
+from foveal.weights.resolve import ModelLike, is_module, resolve
 
 
 def evaluate(
-    model: StrPath | Model,
+    model: ModelLike | Model,
     data: StrPath,
     *,
     split: str | None = None,
@@ -34,7 +35,7 @@ def evaluate(
     """Score a model on a data set. Their classes are matched by name.
 
     Args:
-        model: A loaded model, or what `load` takes.
+        model: A loaded model, or what `load` takes. A module's outputs are the data's classes, in their order.
         data, images: As for `read_dataset`.
         split: By default `val`; without one, `test`; without that, the images that the model's training set aside,
             or else all of them.
@@ -51,10 +52,14 @@ def evaluate(
         >>> foveal.evaluate("run", "my-photos", split="val").metrics["ap50"] > 0.5
         True
     """
+    dataset = None
+    if is_module(model):  # its outputs have no names of their own, and converting it would take longer than scoring
+        dataset = read(data, images, trust_sizes=False)
+        model = load_module(resolve(model), "torch" if backend == "auto" else backend, size, dataset.classes)
     loaded = load(model, backend=backend, size=size, tile=tile, iou=iou)
     if save is not None and loaded.card.task != "detect":
         raise UsageError(f"{option('save')} writes detections. For a classifier's answers, use {verb('predict')}.")
-    dataset = read(data, images, trust_sizes=False)
+    dataset = dataset or read(data, images, trust_sizes=False)
     split, samples = _choose_split(dataset, split, loaded.card)
     result_files = None if save is None else ResultFiles(Path(save), dataset, split)
     scores = score_model(loaded.with_options(conf=loaded.decoding.scoring_conf).pipeline, dataset, samples)

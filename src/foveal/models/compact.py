@@ -7,11 +7,12 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn import functional
 
+from foveal.models.custom import ModulePyramid
 from foveal.models.detector import Detector, Head
 from foveal.models.dinov2 import DINOv2Pyramid
 from foveal.models.priors import Level
 from foveal.models.pyramid import STRIDES, SKNetPyramid, TimmPyramid
-from foveal.nn import DESIGNS, RFB
+from foveal.nn import DESIGNS, RFB, Design
 from foveal.nn.layers import ConvNorm
 
 PRIOR_STRIDES = 4
@@ -23,7 +24,7 @@ class CompactDetector(Detector):
 
     Args:
         widths: The neck's channels at each stride.
-        block: An RFB variant, or `none`.
+        block: An RFB variant, a `Design`, or `none`.
         depths: The number of blocks at each stride of the top-down path.
         bottom_up: Add a path from the finest map back to the coarsest, as in PANet (Liu et al., 2018).
     """
@@ -34,10 +35,10 @@ class CompactDetector(Detector):
     def __init__(
         self,
         classes: int,
-        backbone: SKNetPyramid | TimmPyramid | DINOv2Pyramid,
+        backbone: SKNetPyramid | TimmPyramid | DINOv2Pyramid | ModulePyramid,
         *,
         widths: Sequence[int],
-        block: str = "selective",
+        block: str | Design = "selective",
         depths: Sequence[int] = (1, 1, 1),
         bottom_up: bool = False,
     ) -> None:
@@ -77,16 +78,17 @@ class CompactDetector(Detector):
         return [tower(features) for tower, features in zip(self.towers, maps, strict=True)]
 
 
-def _stage(width: int, variant: str, depth: int) -> nn.Module:
+def _stage(width: int, variant: str | Design, depth: int) -> nn.Module:
     blocks = [_block(width, variant) for _ in range(depth)]
     return blocks[0] if depth == 1 else nn.Sequential(*blocks)
 
 
-def _block(width: int, variant: str) -> nn.Module:
+def _block(width: int, variant: str | Design) -> nn.Module:
     if variant == "none":
         return nn.Identity()
     unit = 16 * math.ceil(width / 48)  # whole vector registers
-    if variant in DESIGNS and not DESIGNS[variant].select:
+    design = DESIGNS.get(variant) if isinstance(variant, str) else variant
+    if design and not design.select:
         unit //= 2  # these widen to two units, so the branches end equally wide
     return RFB(width, variant=variant, unit=unit, momentum=0.1)
 

@@ -60,13 +60,16 @@ class Detector(nn.Module):
         raise NotImplementedError
 
     def forward(self, images: Tensor) -> DetectorOutput:
-        maps = self.features(images)
+        return self.predict(self.features(images), images)
+
+    def predict(self, maps: list[Tensor], images: Tensor) -> DetectorOutput:
+        """From the maps of these images to the output."""
         offsets, logits = [], []
         for head, level, features in zip(self.heads, self.levels, maps, strict=True):
             count = features.shape[2] * features.shape[3] * len(level.shapes)
             level_offsets, level_logits = head(features)
-            offsets.append(level_offsets.reshape(-1, count, 4))
-            logits.append(level_logits.reshape(-1, count, level_logits.shape[3] // len(level.shapes)))
+            offsets.append(level_offsets.reshape(images.shape[0], count, -1))
+            logits.append(level_logits.reshape(images.shape[0], count, -1))
         grid = PriorGrid(self.levels, tuple(map(_size, maps)), _size(images), clamp=self.has_background)
         return DetectorOutput(torch.cat(offsets, 1), torch.cat(logits, 1), make_priors(grid, images))
 
@@ -96,7 +99,7 @@ class Detector(nn.Module):
 
 
 def _size(features: Tensor) -> Size:
-    return int(features.shape[3]), int(features.shape[2])
+    return features.shape[3], features.shape[2]
 
 
 def initialise(*parts: nn.Module) -> None:

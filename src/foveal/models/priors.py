@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from foveal.arrays import FloatArray
-from foveal.boxes import normalise_boxes
 from foveal.card import Size
 
 
@@ -34,23 +31,33 @@ class PriorGrid(NamedTuple):
 
 def make_priors(grid: PriorGrid, like: Tensor) -> Tensor:
     """Centre x, centre y, width and height as fractions of the image, shape (P, 4), on the device of `like`."""
-    return torch.tensor(_as_array(grid)) if like.is_cpu or like.is_meta else _resident(grid, like.device)
+    if not all(isinstance(side, int) for side in grid.image_size):  # a graph for any size is being traced
+        return _compute(grid, torch.float32)
+    if torch.compiler.is_exporting() or like.is_meta:
+        return _compute(grid, torch.float64)
+    return _cached(grid).clone() if like.is_cpu else _resident(grid, like.device)
+
+
+def _compute(grid: PriorGrid, dtype: torch.dtype) -> Tensor:
+    (width, height), per_level = grid.image_size, []
+    for level, (columns, rows) in zip(grid.levels, grid.map_sizes, strict=True):
+        x, y = (torch.arange(cells, dtype=dtype) + 0.5 for cells in (columns, rows))
+        x, y = (x * level.stride / width, y * level.stride / height) if level.stride else (x / columns, y / rows)
+        shapes = torch.tensor(level.shapes, dtype=dtype)
+        parts = x[None, :, None], y[:, None, None], shapes[:, 0] / width, shapes[:, 1] / height
+        per_level.append(torch.stack(torch.broadcast_tensors(*parts), dim=3).flatten(0, 2))
+    priors = torch.cat(per_level).float()
+    return priors.clamp(0, 1) if grid.clamp else priors
 
 
 @lru_cache(maxsize=16)
-def _as_array(grid: PriorGrid) -> FloatArray:
-    per_level = []
-    for level, (columns, rows) in zip(grid.levels, grid.map_sizes, strict=True):
-        stride = np.full(2, level.stride) if level.stride else np.divide(grid.image_size, (columns, rows))
-        cells = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), axis=-1)
-        centres, shapes = np.broadcast_arrays((cells[:, :, None] + 0.5) * stride, np.array(level.shapes))
-        per_level.append(np.concatenate([centres, shapes], axis=-1).reshape(-1, 4))
-    priors = normalise_boxes(np.concatenate(per_level), grid.image_size).astype(np.float32)
-    return priors.clip(0, 1) if grid.clamp else priors
+def _cached(grid: PriorGrid) -> Tensor:
+    with torch.inference_mode(False):
+        return _compute(grid, torch.float64)
 
 
 @cache
 def _resident(grid: PriorGrid, device: torch.device) -> Tensor:
     """Priors that are never freed: a CUDA graph cannot copy them in, and goes on reading their address."""
     with torch.inference_mode(False):
-        return torch.tensor(_as_array(grid), device=device)
+        return _cached(grid).to(device)

@@ -1,22 +1,25 @@
 """Every architecture by name, with the input and thresholds that it comes with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, Unpack
 
+import msgspec
 from msgspec.structs import replace
 from torch import nn
 
-from foveal.card import Card, Decoding, Preprocessing, Task
+from foveal.card import CUSTOM, Card, Decoding, Preprocessing, Task
 from foveal.errors import FovealError, UsageError, first_line, unknown_name
 from foveal.models.compact import CompactDetector
+from foveal.models.custom import ModulePyramid
 from foveal.models.dinov2 import DINOV2, DINOv2Pyramid
 from foveal.models.face import FaceDetector
 from foveal.models.pyramid import SKNetPyramid, TimmPyramid
 from foveal.models.selective import selective_classifier
 from foveal.models.sknet import SKOptions, sk_shufflenet, sknet, skresnet
 from foveal.models.ssd import mobile_detector, vgg_detector
+from foveal.nn import Design
 
 Paper = Literal["imagenet", "light", "cifar", "vgg", "mobile", "face"]
 
@@ -27,7 +30,7 @@ class BuildOptions(SKOptions, total=False):
     Attributes:
         backbone: For the `foveal` detectors: one of timm's networks, or an SKNet.
         widths, depths, bottom_up: Their neck's channels and blocks at strides 8, 16 and 32, and its bottom-up path.
-        block: A detector's RFB variant, or `none`.
+        block: A detector's RFB variant, a `Design` of your own, or `none`.
         first, priors, relu6: For RFB Net and SSD: the variant on the finest map, the priors' sizes, and MobileNet's
             activation.
         depths, width, inner, stem, middle, groups: For SKNets: the units in each stage, the first stage's channels,
@@ -45,7 +48,7 @@ class BuildOptions(SKOptions, total=False):
     widths: Sequence[int]
     depths: Sequence[int]
     bottom_up: bool
-    block: str
+    block: str | Design
     first: str
     priors: Literal["voc", "coco"]
     relu6: bool
@@ -79,8 +82,14 @@ class Architecture:
     is_specialised: bool = False
     options: BuildOptions = field(default_factory=BuildOptions)
 
+    @property
+    def is_real_time(self) -> bool:
+        return self.options.get("backbone") != DINOV2
 
-def _build_compact(classes: int, *, backbone: str, **neck: Any) -> CompactDetector:
+
+def _build_compact(classes: int, *, backbone: str | nn.Module, **neck: Any) -> CompactDetector:
+    if isinstance(backbone, nn.Module):
+        return CompactDetector(classes, ModulePyramid(backbone), **neck)
     if backbone == DINOV2:
         return CompactDetector(classes, DINOv2Pyramid(), **neck)
     if backbone not in ARCHITECTURES:
@@ -169,9 +178,34 @@ ARCHITECTURES: dict[str, Architecture] = {
 
 
 def lookup(name: str) -> Architecture:
-    if name not in ARCHITECTURES:
+    """A row of the registry, or one for any of timm's classifiers."""
+    if name in ARCHITECTURES:
+        return ARCHITECTURES[name]
+    if name == CUSTOM:
+        return Architecture("classify", nn.Identity, Preprocessing(size=(224, 224)), 1000, "imagenet")
+    if not is_architecture(name):
         raise unknown_name("model", name, ARCHITECTURES)
-    return ARCHITECTURES[name]
+    import timm
+
+    config = timm.get_pretrained_cfg(name)
+    preprocessing = timm_preprocessing(config.to_dict()) if config else _TIMM
+    build = partial(selective_classifier, base=name)
+    return Architecture("classify", build, preprocessing, 1000, "imagenet", timm_base=name, options={"select": False})
+
+
+def is_architecture(name: str) -> bool:
+    if name in ARCHITECTURES:
+        return True
+    import timm
+
+    return timm.is_model(name) and ("." not in name or name in timm.list_pretrained())
+
+
+def timm_preprocessing(config: Mapping[str, Any]) -> Preprocessing:
+    """From one of timm's `pretrained_cfg`."""
+    _, height, width = config["input_size"]
+    mean, std = (tuple(round(255 * value, 4) for value in config[key]) for key in ("mean", "std"))
+    return replace(_TIMM, size=(width, height), crop=min(1, config.get("crop_pct") or 1), mean=mean, std=std)
 
 
 def new_card(name: str, classes: Sequence[str], **options: Unpack[BuildOptions]) -> Card:
@@ -179,7 +213,7 @@ def new_card(name: str, classes: Sequence[str], **options: Unpack[BuildOptions])
     row = lookup(name)
     return Card(
         architecture=name,
-        options={**row.options, **options},
+        options=msgspec.json.decode(msgspec.json.encode({**row.options, **options})),
         task=row.task,
         classes=tuple(classes),
         preprocessing=row.preprocessing,
@@ -187,10 +221,13 @@ def new_card(name: str, classes: Sequence[str], **options: Unpack[BuildOptions])
     )
 
 
-def build(card: Card) -> nn.Module:
-    """The network that a card describes, with random weights."""
+def build(card: Card, backbone: nn.Module | None = None) -> nn.Module:
+    """The network that a card describes, with random weights. `backbone` is the user's, if the card calls for one."""
     try:
-        return lookup(card.architecture).build(len(card.classes), **card.options)
+        options = card.options if backbone is None else card.options | {"backbone": backbone}
+        if isinstance(options.get("block"), dict):
+            options = options | {"block": msgspec.convert(options["block"], Design)}
+        return lookup(card.architecture).build(len(card.classes), **options)
     except FovealError:
         raise
     except (TypeError, ValueError, KeyError, RuntimeError) as error:

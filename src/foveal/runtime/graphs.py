@@ -1,6 +1,8 @@
 """The graphs that OpenVINO and ONNX Runtime run: converted from a model file, or read from an export."""
 
+import importlib.util
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from foveal.errors import FovealError, first_line
 from foveal.forking import release_before_fork
 from foveal.progress import log
 from foveal.weights.model_file import ModelFile, parse_card
+from foveal.weights.portable import portable_graph, with_weights
 
 WEIGHTS_DIGEST_KEY = "foveal_weights"
 
@@ -27,7 +30,12 @@ class Graph(NamedTuple):
 
 
 def graph_of_weights(file: ModelFile, card: Card, *, winograd: bool) -> Graph:
-    """The graph of a model file, for the input size of `card`."""
+    """The graph of a model file, for the input size of `card`.
+
+    A portable graph needs no PyTorch, and no time to convert. But SK units and RFB Net are quicker once fused.
+    """
+    portable = portable_graph(file, card)
+    gains_from_fusing = not (card.is_custom or card.architecture.startswith("foveal-"))
 
     def convert() -> bytes:
         log("Compiling the model for this machine. That happens once.")
@@ -39,8 +47,12 @@ def graph_of_weights(file: ModelFile, card: Card, *, winograd: bool) -> Graph:
         content: bytes = graph.SerializeToString()
         return content
 
-    key = digest(file.content), file.class_rows, card.preprocessing.size, winograd
-    return Graph(key, lambda: cached(key, convert))
+    if file.network is not None:
+        return Graph(None, cache(convert))
+    key = digest(file.content), file.class_rows, card.preprocessing.size
+    if portable and not (gains_from_fusing and importlib.util.find_spec("torch")):
+        return Graph(key, lambda: with_weights(portable, file, card).SerializeToString())
+    return Graph((*key, winograd), lambda: cached((*key, winograd), convert))
 
 
 def graph_of_export(path: Path) -> tuple[Graph, Card]:

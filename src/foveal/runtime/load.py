@@ -1,5 +1,6 @@
 """`foveal.load`: choosing a back end for a model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -7,7 +8,6 @@ from foveal import machine
 from foveal.caller import option
 from foveal.card import SizeLike
 from foveal.errors import UsageError, unknown_name
-from foveal.files import StrPath
 from foveal.runtime.engines import Engine
 from foveal.runtime.engines.onnxruntime import OnnxRuntimeEngine
 from foveal.runtime.engines.openvino import OpenVINOEngine
@@ -15,13 +15,13 @@ from foveal.runtime.graphs import Graph, graph_of_export, graph_of_weights
 from foveal.runtime.model import Model
 from foveal.runtime.pipeline import Pipeline
 from foveal.weights.model_file import ModelFile
-from foveal.weights.resolve import resolve
+from foveal.weights.resolve import ModelLike, ModelRef, resolve
 
 Backend = Literal["auto", "openvino", "onnxruntime", "torch"]
 
 
 def load(
-    model: StrPath | Model,
+    model: ModelLike | Model,
     *,
     backend: Backend = "auto",
     size: SizeLike | None = None,
@@ -33,7 +33,8 @@ def load(
     """Open a trained model.
 
     Args:
-        model: A name that has weights, such as `foveal-s` or `foveal-s.voc`; a model file, a run's folder or an export.
+        model: A name that has weights, such as `foveal-s` or `foveal-s.voc`; a model file, a run's folder or an export;
+            or a classifier of your own, as an `nn.Module`.
         backend: By default PyTorch on a GPU, and otherwise OpenVINO, which compiles a model once and caches it.
         size: The network's input, N or WxH, in place of the card's.
         conf: Keep detections that score above this.
@@ -59,10 +60,15 @@ def load(
         if ref.export_path:
             model = Model(_export_pipeline(ref.export_path, backend, size))
         else:
-            model = Model(_weights_pipeline(ref.read(), backend, size))
+            model = Model(_weights_pipeline(ref.read(size), backend, size))
     elif backend not in ("auto", model.backend) or model.card.resized(size) != model.card:
         raise UsageError("A loaded model keeps its back end and size. Give its file instead.")
     return model.with_options(conf=conf, iou=iou, max_detections=max_detections, tile=tile)
+
+
+def load_module(ref: ModelRef, backend: Backend, size: SizeLike | None, classes: Sequence[str]) -> Model:
+    """A user's classifier, whose outputs are taken to be these classes if they are as many."""
+    return Model(_weights_pipeline(ref.read(size, classes), backend, size))
 
 
 def _export_pipeline(path: Path, backend: Backend, size: SizeLike | None) -> Pipeline:
@@ -76,7 +82,8 @@ def _export_pipeline(path: Path, backend: Backend, size: SizeLike | None) -> Pip
 
 def _weights_pipeline(file: ModelFile, backend: Backend, size: SizeLike | None) -> Pipeline:
     card = file.card.resized(size)
-    gpu = machine.cuda_device() if backend in ("auto", "torch") else None
+    has_network = file.network is not None or not card.is_custom
+    gpu = machine.cuda_device() if backend in ("auto", "torch") and has_network else None
     if gpu or backend == "torch":
         from foveal.compile.torch_engine import TorchEngine
         from foveal.weights.networks import load_network

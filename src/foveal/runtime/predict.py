@@ -24,6 +24,7 @@ from foveal.runtime.load import Backend, load
 from foveal.runtime.model import Model
 from foveal.runtime.pipeline import MIN_FOR_THROUGHPUT, Outcome, Pipeline
 from foveal.runtime.sinks import output_names
+from foveal.weights.resolve import ModelLike
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class _Job(NamedTuple):
 
 
 def predict(
-    model: StrPath | Model,
+    model: ModelLike | Model,
     *sources: SourceLike,
     conf: float | None = None,
     iou: float | None = None,
@@ -94,7 +95,7 @@ def predict(
 
 
 def stream(
-    model: StrPath | Model,
+    model: ModelLike | Model,
     *sources: SourceLike,
     conf: float | None = None,
     iou: float | None = None,

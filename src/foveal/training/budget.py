@@ -1,10 +1,12 @@
 """How far a run has come through its epochs or its minutes."""
 
+import math
 import time
 
 from foveal.training.config import RunState
 from foveal.training.validator import Validator
 
+VALIDATION_COST = 0.4
 FIGURES_SECONDS = 3
 """Kept back from `minutes` for the last files."""
 
@@ -23,6 +25,14 @@ class Budget:
         self._timed_steps = 0
         self.step_seconds = 0.0
 
+    @property
+    def validation_steps(self) -> float:
+        """How many steps take as long as a validation. Scoring a pixel costs under half of learning from it."""
+        config = self._state.config
+        width, height = size = config.card.preprocessing.size
+        pixels_per_step = config.batch_size * math.prod(min(side, config.crop or side) for side in size)
+        return VALIDATION_COST * len(self._validator.samples) * width * height / pixels_per_step
+
     def elapsed(self) -> float:
         """The run's seconds, over all restarts."""
         return time.monotonic() - self._origin
@@ -36,7 +46,7 @@ class Budget:
         by_steps = step / self._total_steps if self._total_steps else 0
         if config.minutes is None:
             return by_steps
-        guess = 0.6 * self.step_seconds * len(self._validator.samples) / config.batch_size + 1
+        guess = self.step_seconds * self.validation_steps + 1
         reserve = FIGURES_SECONDS + 1.2 * (self._validator.seconds or guess) + self.step_seconds
         start = self._state.first_step_at = self._state.first_step_at or self.elapsed()
         end = 60 * config.minutes - reserve

@@ -1,5 +1,6 @@
 """What a run writes, and when: its checkpoint, its best model, its metrics and its figures."""
 
+import copy
 import time
 from collections.abc import Callable
 
@@ -18,7 +19,8 @@ from foveal.training.config import HistoryRow, RunState
 from foveal.training.run_folder import RunFolder
 from foveal.training.trainer import Trainer
 from foveal.weights.model_file import read_model_file
-from foveal.weights.networks import load_network, save_network
+from foveal.weights.networks import save_network, stored_tensors
+from foveal.weights.portable import PortableGraph
 
 CHECKPOINT_SECONDS = 30
 
@@ -26,8 +28,8 @@ CHECKPOINT_SECONDS = 30
 class Checkpointer:
     """Every process calls it alike, and only the first writes."""
 
-    def __init__(self, folder: RunFolder, state: RunState, trainer: Trainer) -> None:
-        self.folder, self._state, self._trainer = folder, state, trainer
+    def __init__(self, folder: RunFolder, state: RunState, trainer: Trainer, graph: PortableGraph | None) -> None:
+        self.folder, self._state, self._trainer, self._graph = folder, state, trainer, graph
         self._saved_at = time.monotonic()
         self._reported: set[str] = set()
 
@@ -47,10 +49,14 @@ class Checkpointer:
             if threshold := best_f1_threshold(list(scores.curves.values())):
                 card = replace(card, decoding=replace(card.decoding, conf=round(max(0.05, threshold), 3)))
         if distributed.rank() == 0:
-            save_network(self._trainer.ema.module, card, self.folder.file(MODEL_FILE))
+            save_network(self._trainer.ema.module, card, self.folder.file(MODEL_FILE), self._graph)
 
     def load_model(self) -> nn.Module:
-        return distributed.on_rank_zero(lambda: load_network(read_model_file(self.folder.file(MODEL_FILE))))
+        """The network in the run's model file."""
+        file = distributed.on_rank_zero(lambda: read_model_file(self.folder.file(MODEL_FILE)))
+        network = copy.deepcopy(self._trainer.ema.module)
+        network.load_state_dict(stored_tensors(file))
+        return network
 
     def save_metrics(self) -> None:
         self._try(lambda: figures.save_metrics(self.folder.file, self._state.history))

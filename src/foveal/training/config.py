@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from foveal.card import FORMAT_VERSION, Card
+from foveal.card import FORMAT_VERSION, Card, Size
 from foveal.training.recipes import RecipeName
 from foveal.training.splits import Unlabelled
 
@@ -17,6 +17,9 @@ class TrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 
     Attributes:
         finetune: The backbone is pretrained, and learns slowly.
+        is_trained: So is the rest, but for the class head. Its BatchNorms keep their statistics too.
+        crop: A detector learns from crops of at most this side.
+        progressive: The images start smaller, which is quicker.
         data_digest: Of the samples, so that a run is never resumed on others. Without one, its classes must match.
         initial_model: The name that the run started from, or the digest of that model file. Format 1 has none.
     """
@@ -32,6 +35,20 @@ class TrainConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     data_digest: str | None
     initial_model: str | None = None
     unlabelled: Unlabelled = "background"
+    is_trained: bool = False
+    mirror: bool = True
+    colour: bool = True
+    crop: int | None = None
+    progressive: bool = True
+
+    def input_size(self, progress: float) -> Size:
+        """With progressive resizing, it grows from two thirds of the card's, in steps of 32 pixels."""
+        full = self.card.preprocessing.size
+        if not self.progressive or self.recipe == "paper" or min(full) < 128 or progress >= 0.75:
+            return full
+        scale = 0.65 + 0.35 * progress / 0.75
+        width, height = (min(side, 32 * round(side * scale / 32)) for side in full)
+        return width, height
 
 
 class RunState(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):

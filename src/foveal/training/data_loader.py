@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from foveal import distributed, machine
-from foveal.arrays import ImageArray, IntArray
+from foveal.arrays import FloatArray, ImageArray, IntArray
 from foveal.boxes import normalise_boxes
 from foveal.card import Levels, Size
 from foveal.data.images import decode_image
@@ -18,8 +18,9 @@ from foveal.data.resize import resize
 from foveal.data.sample import Sample
 from foveal.parallel import thread_map
 from foveal.training.targets import BoxTargets, Objects
-from foveal.training.transforms import CLOSE_MOSAIC, Example, Transform, TransformContext
+from foveal.training.transforms import CLOSE_MOSAIC, Augmentation, Example, Transform, TransformContext
 
+MAX_REPEAT_FACTOR = 8
 MAX_CACHE_BYTES = 3 * 2**30
 """Of the decoded images that one machine keeps. They also take no more than a quarter of its memory."""
 
@@ -39,6 +40,8 @@ class DataLoader:
 
     Args:
         input_size: Gives the images' size at each progress of the run.
+        crop: The longest side of a batch's images. Of larger ones, it gets crops.
+        balance: Images of rare classes come more often, and crops show those objects more often.
         repeats: An image keeps its augmentation for this many epochs, so that features of it can be cached.
     """
 
@@ -52,11 +55,19 @@ class DataLoader:
         seed: int,
         has_boxes: bool,
         levels: Levels = "image",
+        crop: int | None = None,
+        mirror: bool = True,
+        colour: bool = True,
+        balance: bool = False,
         repeats: int = 1,
     ) -> None:
         self.samples, self.transform, self.input_size = samples, transform, input_size
         self.batch_size, self.seed, self.has_boxes, self.repeats = batch_size, seed, has_boxes, repeats
-        self.levels = levels
+        self.levels, self.crop = levels, crop
+        shares = _repeat_factors(samples) if balance else np.ones(len(samples))
+        self._share_ends = shares.cumsum() / shares.mean()
+        self._augmentation = Augmentation(mirror, colour, _class_weights(samples) if balance else None)
+        self._epoch_order = lru_cache(maxsize=2)(self._draw_epoch)
         width, height = input_size(1)
         self._cached_area = 2 * width * height
         self._cache: dict[int, ImageArray] = {}
@@ -67,8 +78,14 @@ class DataLoader:
         requests = ((step, progress_at(step)) for step in itertools.count(first_step))
         yield from thread_map(lambda request: self.load(*request), requests, threads=1, ahead=1)
 
+    def size_at(self, progress: float) -> Size:
+        """That of a batch's images."""
+        width, height = (min(side, self.crop or side) for side in self.input_size(progress))
+        return width, height
+
     def load(self, step: int, progress: float) -> Batch:
-        size, files = self.input_size(progress), set[str]()
+        size, files = self.size_at(progress), set[str]()
+        whole_size = None if size == self.input_size(progress) else self.input_size(progress)
 
         def fetch(index: int) -> Example:
             files.add(self.samples[index].file)
@@ -76,18 +93,26 @@ class DataLoader:
 
         def augment(position: int) -> Example:
             epoch, place = divmod(position, len(self.samples))
-            index = int(_epoch_order(self.seed, epoch, len(self.samples))[place])
-            rng = np.random.default_rng([self.seed, 1, index, (epoch + index) // self.repeats])
+            index, copy = self._epoch_order(epoch)[place].tolist()
+            rng = np.random.default_rng([self.seed, 1, index, (epoch + index) // self.repeats, copy])
 
             def random_example() -> Example:
-                return fetch(int(rng.integers(len(self.samples))))
+                return fetch(int(np.searchsorted(self._share_ends, rng.random() * self._share_ends[-1])))
 
-            return self.transform(fetch(index), TransformContext(rng, size, progress >= CLOSE_MOSAIC, random_example))
+            close_mosaic = progress >= CLOSE_MOSAIC
+            context = TransformContext(rng, size, close_mosaic, random_example, self._augmentation, whole_size)
+            return self.transform(fetch(index), context)
 
         positions = distributed.shard(range(step * self.batch_size, (step + 1) * self.batch_size))
         examples = list(thread_map(augment, positions, threads=min(8, machine.cpu_count())))
         images = torch.from_numpy(np.stack([example.pixels for example in examples]))
         return Batch(images, collate_boxes(examples) if self.has_boxes else collate_classes(examples), sorted(files))
+
+    def _draw_epoch(self, epoch: int) -> IntArray:
+        """A row for each place in the epoch: its sample's index, and which of that sample's repeats it is."""
+        rng, count = np.random.default_rng([self.seed, 0, epoch]), len(self.samples)
+        indices = np.searchsorted(self._share_ends, np.arange(count) + rng.random()).clip(max=count - 1)
+        return rng.permutation(np.column_stack([indices, np.arange(count) - np.searchsorted(indices, indices)]))
 
     def _example(self, index: int) -> Example:
         sample = self.samples[index]
@@ -122,6 +147,13 @@ def collate_boxes(examples: Sequence[Example]) -> BoxTargets:
     return BoxTargets(Objects(*map(torch.from_numpy, (boxes, class_ids, weights))), counts, torch.from_numpy(crowds))
 
 
-@lru_cache(maxsize=2)
-def _epoch_order(seed: int, epoch: int, count: int) -> IntArray:
-    return np.random.default_rng([seed, 0, epoch]).permutation(count)
+def _repeat_factors(samples: Sequence[Sample]) -> FloatArray:
+    """Repeat factor sampling (Gupta et al., 2019): by the square root of how rare an image's rarest class is."""
+    present = [np.unique(sample.class_ids) for sample in samples]
+    image_counts = np.bincount(np.concatenate(present), minlength=1).clip(1)
+    factors = np.sqrt(image_counts.max() / image_counts).clip(max=MAX_REPEAT_FACTOR)
+    return np.array([factors[class_ids].max(initial=1) for class_ids in present])
+
+
+def _class_weights(samples: Sequence[Sample]) -> FloatArray:
+    return np.asarray(np.bincount(np.concatenate([sample.class_ids for sample in samples])).clip(1) ** -0.5)

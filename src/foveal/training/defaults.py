@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from foveal import distributed
-from foveal.boxes import box_area, normalise_boxes
+from foveal.arrays import FloatArray
+from foveal.boxes import box_area, box_sides, normalise_boxes
 from foveal.card import Card, Levels, Size
 from foveal.data.depth import ValueRange
 from foveal.data.sample import Sample
@@ -21,8 +22,13 @@ DEFAULT_MODELS = {
 }
 MAX_USUAL_SIDE = 256
 """A compact detector is fine-tuned at no more than this, unless objects are small."""
-SMALL_OBJECT_PIXELS = 26
-"""Four objects in five should span this much of the input: over three of the finest cells."""
+SMALL_OBJECT_PIXELS, TINY_OBJECT_PIXELS = 32, 14
+"""Four objects in five should span the first of these. The input only grows past `MAX_QUICK_SIDE` for the second."""
+MAX_QUICK_SIDE, MAX_SIDE = 576, 2048
+CROP_SIDE = 256
+MAX_ASPECT = 8
+FINETUNE_LR, GENTLE_LR = 0.012, 0.006
+"""For a detector whose neck is trained, and for a module of which it is unknown whether it is."""
 
 
 def input_size(card: Card, samples: Sequence[Sample], *, from_file: bool) -> Size:
@@ -32,23 +38,39 @@ def input_size(card: Card, samples: Sequence[Sample], *, from_file: bool) -> Siz
         from_file: The model is a user's file, which keeps its size unless objects are too small for it.
     """
     own_size = card.preprocessing.size
-    photo_sizes = np.array([sample.size for sample in samples], float)
+    own_side, photo_sizes = math.sqrt(math.prod(own_size)), np.array([sample.size for sample in samples], float)
     photo_side = float(np.median(np.sqrt(photo_sizes.prod(1))))
     if card.task == "classify":
-        enough = _multiple_of_32(max(160, photo_side))
-        return own_size if enough >= min(own_size) or len(samples) < 5000 else (enough, enough)
+        side = min(own_side, max(160, photo_side)) if len(samples) >= 5000 else own_side
+        return own_size if from_file and card.preprocessing.crop is None else _shaped_like(photo_sizes, side)
     architecture = lookup(card.architecture)
     if architecture.paper or not any(len(sample.boxes) for sample in samples):
         return own_size
 
-    usual_side = min(MAX_USUAL_SIDE, *architecture.preprocessing.size)
-    needed_side = min(SMALL_OBJECT_PIXELS / _small_object_side(samples), 1.75 * usual_side)
-    if from_file and min(needed_side, photo_side) <= 1.25 * math.sqrt(math.prod(own_size)):
+    usual_side, small = min(MAX_USUAL_SIDE, *architecture.preprocessing.size), _small_object_side(samples)
+    quick_side = MAX_QUICK_SIDE if architecture.is_real_time else 1.25 * usual_side
+    needed_side = max(min(SMALL_OBJECT_PIXELS / small, quick_side), min(TINY_OBJECT_PIXELS / small, MAX_SIDE))
+    if from_file and min(needed_side, photo_side) <= 1.25 * own_side:
         return own_size
-    side = min(max(needed_side, usual_side), max(photo_side, usual_side / 2))
+    return _shaped_like(photo_sizes, min(max(needed_side, usual_side), max(photo_side, usual_side / 2)))
+
+
+def _shaped_like(photo_sizes: FloatArray, side: float) -> Size:
+    """A size with about the area of this square. It is square too, unless nearly all photos are wide, or tall."""
     narrow, aspect, wide = np.percentile(photo_sizes[:, 0] / photo_sizes[:, 1], [15, 50, 85])
-    stretch = 1 if narrow <= 1 <= wide else math.sqrt(np.clip(aspect, 1 / 4, 4))
-    return _multiple_of_32(side * stretch), _multiple_of_32(side / stretch)
+    stretch = 1 if narrow <= 1 <= wide else math.sqrt(np.clip(aspect, 1 / MAX_ASPECT, MAX_ASPECT))
+    width, height = (min(_multiple_of_32(each), 2 * MAX_SIDE) for each in (side * stretch, side / stretch))
+    return width, height
+
+
+def crop_side(card: Card, samples: Sequence[Sample]) -> int | None:
+    """A detector with a large input learns more in a minute from crops, which must hold most objects whole."""
+    size = card.preprocessing.size
+    if card.task != "detect" or lookup(card.architecture).paper or not any(len(each.boxes) for each in samples):
+        return None
+    sides = np.concatenate([box_sides(normalise_boxes(each.boxes, each.size)) for each in samples if each.size]) * size
+    side = max(CROP_SIDE, _multiple_of_32(float(np.percentile(sides.max(1), 80))))
+    return side if 1.4 * math.prod(min(side, each) for each in size) <= math.prod(size) else None
 
 
 def _small_object_side(samples: Sequence[Sample]) -> float:

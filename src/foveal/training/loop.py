@@ -20,6 +20,8 @@ from foveal.training.interrupts import deferred_interrupt
 from foveal.training.trainer import Trainer
 from foveal.training.validator import Validator
 
+MAX_VALIDATION_SHARE = 0.035
+"""Of the time."""
 MAX_SKIPPED_STEPS = 20
 """So many steps in a row with a non-finite loss end a run."""
 
@@ -40,9 +42,8 @@ class TrainingLoop:
         self.validator, self.checkpointer = validator, checkpointer
         self.steps_per_epoch = math.ceil(len(loader.samples) / loader.batch_size)
         self.budget = Budget(state, self.steps_per_epoch, validator, started)
-        # Scoring an image costs about a third of learning from it, so this keeps validation to a few per cent.
-        affordable = math.ceil(12 * len(validator.samples) / len(loader.samples))
-        self.validation_interval = min(affordable, max(1, (state.config.epochs or 100) // 5))
+        affordable = math.ceil(self.budget.validation_steps / MAX_VALIDATION_SHARE / self.steps_per_epoch)
+        self.validation_interval = min(affordable, max(1, (state.config.epochs or 5 * affordable) // 5))
         self._best_scores: Scores | None = None
         self._skipped_steps = 0
 

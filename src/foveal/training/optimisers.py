@@ -14,6 +14,8 @@ from foveal.training.recipes import Recipe
 from foveal.weights.transfer import class_head_names
 
 BACKBONE_LR_RATIO, ADAMW_LR_RATIO = 0.07, 0.2
+TRAINED_NECK_LR_RATIO = 0.2
+"""The backbone's ratio where the neck is trained too, and so has a lower learning rate itself."""
 BACKBONE_UPDATE_INTERVAL = 4
 """A pretrained backbone's kernels move at every fourth step, by four steps' worth, since Muon's update is costly."""
 
@@ -26,7 +28,7 @@ class ScheduledOptimiser:
         if recipe.paper:
             self._optimisers = _sgd(network, config.lr, recipe.paper.weight_decay)
         else:
-            self._optimisers = _muon_and_adamw(network, config.lr, finetune=config.finetune)
+            self._optimisers = _muon_and_adamw(network, config)
 
     def step(self, step: int, progress: float) -> None:
         factor = self._lr_schedule(progress, step)
@@ -60,7 +62,9 @@ class ScheduledOptimiser:
                 owners[weight].state[weight][key] = torch.empty_like(like, device=weight.device).copy_(tensor)
 
 
-def _muon_and_adamw(network: nn.Module, lr: float, *, finetune: bool) -> list[Optimizer]:
+def _muon_and_adamw(network: nn.Module, config: TrainConfig) -> list[Optimizer]:
+    lr, finetune = config.lr, config.finetune
+    backbone_lr = lr * (TRAINED_NECK_LR_RATIO if config.is_trained else BACKBONE_LR_RATIO)
     class_head = {network.get_parameter(name) for name in class_head_names(network)}
     heads = set(network.heads.parameters()) if isinstance(network, Detector) else class_head
     pretrained = set(backbone_of(network).parameters()) - class_head if finetune else set()
@@ -71,7 +75,7 @@ def _muon_and_adamw(network: nn.Module, lr: float, *, finetune: bool) -> list[Op
         ]
         kernels = dict.fromkeys(weight for weight in weights if suits_muon(weight) and weight not in heads)
         others = [weight for weight in weights if weight not in kernels]
-        peak_lr = lr * BACKBONE_LR_RATIO if is_pretrained else lr
+        peak_lr = backbone_lr if is_pretrained else lr
         interval = BACKBONE_UPDATE_INTERVAL if is_pretrained else 1
         muon_groups.append(
             {"params": list(kernels), "peak_lr": peak_lr, "weight_decay": 0.01, "update_interval": interval}

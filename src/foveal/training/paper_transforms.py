@@ -9,7 +9,7 @@ from foveal.arrays import ImageArray
 from foveal.boxes import box_iou, box_sides, denormalise_boxes, normalise_boxes, shift_boxes
 from foveal.data.images import image_size
 from foveal.data.resize import resize
-from foveal.training.transforms import FILL_COLOUR, Example, TransformContext, random_flip, random_resized_crop
+from foveal.training.transforms import FILL_COLOUR, Example, TransformContext, log_uniform, random_flip
 
 _CROP_MIN_IOUS = (None, 0, 0.1, 0.3, 0.5, 0.7, 0.9)
 _CROP_TRIES = 50
@@ -17,8 +17,8 @@ _INTERPOLATIONS = (cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_AREA, cv2.INTER_
 
 
 def imagenet(example: Example, context: TransformContext, *, min_area: float = 0.08) -> Example:
-    pixels = random_resized_crop(example.pixels, context, min_area=min_area)
-    return random_flip(example._replace(pixels=pixels), context.rng)
+    pixels = _random_resized_crop(example.pixels, context, min_area=min_area)
+    return random_flip(example._replace(pixels=pixels), context)
 
 
 def cifar(example: Example, context: TransformContext) -> Example:
@@ -26,17 +26,17 @@ def cifar(example: Example, context: TransformContext) -> Example:
     width, height = context.size
     x, y = context.rng.integers(9, size=2)
     padded = np.pad(resize(example.pixels, context.size), [(4, 4), (4, 4), (0, 0)])
-    return random_flip(example._replace(pixels=padded[y : y + height, x : x + width]), context.rng)
+    return random_flip(example._replace(pixels=padded[y : y + height, x : x + width]), context)
 
 
 def rfbnet(example: Example, context: TransformContext, *, expand_probability: float) -> Example:
     """Crop, distort, expand, flip and resize. If no box is left, the image is used as it was."""
     rng = context.rng
     changed = _random_iou_crop(example, rng)
-    changed = changed._replace(pixels=_photometric_distort(changed.pixels, rng))
+    changed = changed._replace(pixels=_photometric_distort(changed.pixels, context))
     if rng.random() < expand_probability:
         changed = _expand(changed, rng)
-    changed = random_flip(changed, rng)
+    changed = random_flip(changed, context)
     changed = changed.with_boxes(changed.boxes, (box_sides(changed.boxes) > 0.01).all(1))
     if len(example.boxes) and not len(changed.boxes):
         changed = example
@@ -45,8 +45,22 @@ def rfbnet(example: Example, context: TransformContext, *, expand_probability: f
 
 
 def face(example: Example, context: TransformContext) -> Example:
-    pixels = resize(_photometric_distort(example.pixels, context.rng), context.size, "bilinear")
-    return random_flip(example._replace(pixels=pixels), context.rng)
+    pixels = resize(_photometric_distort(example.pixels, context), context.size, "bilinear")
+    return random_flip(example._replace(pixels=pixels), context)
+
+
+def _random_resized_crop(pixels: ImageArray, context: TransformContext, *, min_area: float) -> ImageArray:
+    """From `min_area` to all of the image, with an aspect within 4/3 of the input's, resized to the input."""
+    rng, (image_width, image_height) = context.rng, image_size(pixels)
+    for _ in range(10):
+        area = image_width * image_height * rng.uniform(min_area, 1)
+        aspect = log_uniform(rng, 3 / 4, 4 / 3) * context.size[0] / context.size[1]
+        width, height = math.ceil(math.sqrt(area * aspect)), math.ceil(math.sqrt(area / aspect))
+        if width <= image_width and height <= image_height:
+            break
+    width, height = min(width, image_width), min(height, image_height)
+    x, y = rng.integers([image_width - width + 1, image_height - height + 1])
+    return resize(pixels[y : y + height, x : x + width], context.size)
 
 
 def _random_iou_crop(example: Example, rng: np.random.Generator) -> Example:
@@ -70,8 +84,11 @@ def _random_iou_crop(example: Example, rng: np.random.Generator) -> Example:
     return example
 
 
-def _photometric_distort(pixels: ImageArray, rng: np.random.Generator) -> ImageArray:
+def _photometric_distort(pixels: ImageArray, context: TransformContext) -> ImageArray:
     """Brightness, contrast, hue and saturation, each changed half of the time."""
+    if not context.augmentation.colour:
+        return pixels
+    rng = context.rng
     drawn = rng.uniform([-32, 0.5, -18, 0.5], [32, 1.5, 18, 1.5])
     brightness, contrast, hue, saturation = np.where(rng.random(4) < 0.5, drawn, (0, 1, 0, 1))
     levels = np.arange(256)

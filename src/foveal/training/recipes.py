@@ -5,7 +5,7 @@ from functools import partial
 from typing import Literal
 
 from foveal.caller import option
-from foveal.card import Card, Size
+from foveal.card import Card
 from foveal.errors import UsageError
 from foveal.models.registry import Paper, lookup
 from foveal.training import paper_transforms, transforms
@@ -26,7 +26,7 @@ class PaperSettings:
 
 @dataclass(frozen=True)
 class Recipe:
-    """Without `paper`, training uses Muon, gradient clipping, an EMA and progressive resizing.
+    """Without `paper`, training uses Muon, gradient clipping and an EMA.
 
     Attributes:
         match_iou: The IoU at which an SSD prior matches an object.
@@ -38,14 +38,6 @@ class Recipe:
     paper: PaperSettings | None = None
     match_iou: float = 0.5
     label_smoothing: float = 0.1
-
-    def input_size(self, full: Size, progress: float) -> Size:
-        """Progressive resizing: start on smaller images, which are quicker, and grow them in steps of 32 pixels."""
-        if self.paper or min(full) < 128 or progress >= 0.75:
-            return full
-        scale = 0.65 + 0.35 * progress / 0.75
-        width, height = (min(side, 32 * round(side * scale / 32)) for side in full)
-        return width, height
 
 
 def _paper(

@@ -1,12 +1,9 @@
 """`foveal train`: from a folder of labelled images to a model file."""
 
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from foveal import caller, distributed, machine
@@ -17,25 +14,20 @@ from foveal.data.sample import Problem
 from foveal.data.verify import log_problems, verify
 from foveal.errors import FovealError, memory_errors
 from foveal.files import CHECKPOINT_FILE, MODEL_FILE, StrPath
-from foveal.models.registry import BuildOptions, build
+from foveal.models import custom
+from foveal.models.registry import BuildOptions
 from foveal.progress import log
-from foveal.seeding import seeded
-from foveal.training import feature_cache
-from foveal.training.allocator import keeping_freed_memory
+from foveal.training.assembly import fit
 from foveal.training.checkpoint import Checkpoint, load_checkpoint
-from foveal.training.checkpointer import Checkpointer
 from foveal.training.config import HistoryRow, RunState
-from foveal.training.data_loader import DataLoader
-from foveal.training.defaults import DEFAULT_MODELS
-from foveal.training.initial_model import initial_model
-from foveal.training.loop import TrainingLoop
-from foveal.training.options import TrainOptions, describe_start, new_config, require_same_config
+from foveal.training.options import TrainOptions, require_same_config
 from foveal.training.recipes import RecipeName
 from foveal.training.run_folder import RunFolder, claim_run_folder
-from foveal.training.splits import Splits, Unlabelled, choose_splits, settle_unlabelled
-from foveal.training.trainer import Trainer
-from foveal.training.validator import Validator
-from foveal.weights.resolve import resolve
+from foveal.training.splits import Unlabelled, choose_splits, settle_unlabelled
+from foveal.weights.model_file import read_model_file
+from foveal.weights.modules import remember_card
+from foveal.weights.networks import stored_tensors
+from foveal.weights.resolve import ModelLike, resolve
 
 
 @dataclass(frozen=True)
@@ -77,7 +69,7 @@ def train(
     data: StrPath,
     *,
     out: StrPath,
-    model: StrPath | None = None,
+    model: ModelLike | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
     recipe: RecipeName | None = None,
@@ -89,7 +81,9 @@ def train(
     batch: int | None = None,
     lr: float | None = None,
     seed: int | None = None,
-    backbone: str | None = None,
+    mirror: bool | None = None,
+    colour: bool | None = None,
+    backbone: str | nn.Module | None = None,
     options: BuildOptions | None = None,
     pretrained: bool = True,
 ) -> TrainResult:
@@ -100,7 +94,8 @@ def train(
         unlabelled: Whether YOLO images without a label file are `background`, or are to `skip`. By default a few are
             background, and many are refused.
         out: The run's folder. It gets the best model as `model.safetensors`.
-        model: A name from `foveal models`, or a model file to fine-tune.
+        model: A name from `foveal models`, one of timm's classifiers, a model file to fine-tune, or a classifier of
+            your own. That module ends with the best weights.
         epochs, minutes: The run's length. The whole schedule is fitted into whichever is shorter.
         recipe: `paper` trains as the model's paper does.
         resume: Go on with the run in `out`, as it began.
@@ -109,7 +104,8 @@ def train(
         batch: Images per step, over all processes.
         lr: The peak learning rate.
         seed: Decides everything random. The default is 0.
-        backbone: For foveal's own detectors, one of timm's networks or an SKNet.
+        mirror, colour: Whether to augment so. By default each is on if the data shows that it changes no class.
+        backbone: For foveal's own detectors: one of timm's networks, an SKNet, or a CNN of your own.
         options: The network builder's, such as `{"block": "aspp-s"}`.
         pretrained: False starts from random weights.
 
@@ -135,7 +131,10 @@ def train(
         batch=batch,
         lr=lr,
         seed=seed,
-        build_options={**(options or {}), "backbone": backbone} if backbone else options or {},
+        build_options={**(options or {}), "backbone": backbone} if isinstance(backbone, str) else options or {},
+        backbone=backbone if isinstance(backbone, nn.Module) else None,
+        mirror=mirror,
+        colour=colour,
         pretrained=pretrained,
         unlabelled=unlabelled,
     )
@@ -147,7 +146,7 @@ def train(
             if checkpoint.state.finished:
                 cure = f"To train further, start a new one with {option('model', str(folder.path))}."
                 log(f"{folder.path}: this run is finished. {cure}")
-                return _result(folder, checkpoint.state, [])
+                return _result(given, folder, checkpoint.state, [])
 
         unlabelled = checkpoint.state.config.unlabelled if checkpoint else unlabelled
         report = verify(settle_unlabelled(read(data, images, trust_sizes=False), unlabelled))
@@ -162,8 +161,8 @@ def train(
         else:
             splits = choose_splits(report, seed or 0)
         with machine.torch_threads(), memory_errors(f"Try a smaller {option('batch')} or {option('size')}"):
-            state = _fit(given, splits, folder, checkpoint, started)
-        return _result(folder, state, report.problems)
+            state = fit(given, splits, folder, checkpoint, started)
+        return _result(given, folder, state, report.problems)
 
 
 def _checkpoint_to_resume(folder: RunFolder) -> Checkpoint | None:
@@ -175,70 +174,18 @@ def _checkpoint_to_resume(folder: RunFolder) -> Checkpoint | None:
     return checkpoint
 
 
-def _fit(
-    given: TrainOptions, splits: Splits, folder: RunFolder, checkpoint: Checkpoint | None, started: float
-) -> RunState:
-    """Build the parts of a run, and run its loop."""
-    device, dataset = machine.training_device(), splits.dataset
-    with seeded(given.seed or 0):
-        if checkpoint:
-            state, network, validate_first = checkpoint.state, build(checkpoint.state.config.card), False
-        else:
-            ref = given.model or resolve(DEFAULT_MODELS[dataset.task, given.recipe or "default"])
-            initial = initial_model(ref, dataset, given.build_options, pretrained=given.pretrained)
-            state = RunState(config=new_config(given, ref, initial, splits, device))
-            network, validate_first = initial.network, initial.knows_classes
-    config = state.config
-
-    with keeping_freed_memory(), ExitStack() as stack:
-        repeats = _cache_frozen_features(network, state, splits, folder, stack) if device == "cpu" else 1
-        trainer = Trainer(network, config, torch.device(device))
-        if checkpoint:
-            trainer.load_state_dict(checkpoint.tensors)
-        loader = DataLoader(
-            splits.train,
-            trainer.recipe.transform,
-            input_size=partial(trainer.recipe.input_size, config.card.preprocessing.size),
-            batch_size=config.batch_size,
-            seed=config.seed,
-            has_boxes=dataset.task == "detect",
-            levels=config.card.preprocessing.levels,
-            repeats=repeats,
-        )
-        validator = Validator(config.card, dataset, splits.val, device)
-        _log_plan(state, splits, device)
-        loop = TrainingLoop(state, loader, trainer, validator, Checkpointer(folder, state, trainer), started)
-        loop.run(validate_first=validate_first)
-    return state
+def _update_module(module: nn.Module, model_path: Path) -> None:
+    """Give the user's module the weights of the best model, as any training loop would leave it."""
+    file = distributed.on_rank_zero(lambda: read_model_file(model_path))
+    size, classes, was_training = file.card.preprocessing.size, len(file.card.classes), module.training
+    device = next(module.parameters()).device
+    if custom.count_outputs(module.cpu(), size) != classes:
+        custom.resize_class_head(module, size, classes)
+    module.load_state_dict(stored_tensors(file))
+    remember_card(module.to(device).train(was_training), file.card)
 
 
-def _cache_frozen_features(
-    network: nn.Module, state: RunState, splits: Splits, folder: RunFolder, stack: ExitStack
-) -> int:
-    """Cache a frozen encoder's features, if there is one. Returns for how many epochs an augmentation should last."""
-    encoder = feature_cache.frozen_encoder(network)
-    if encoder is None:
-        return 1
-    folder.path.mkdir(parents=True, exist_ok=True)  # on the other machines of a torchrun job
-    # Room for two augmentations of each image, since those that are no longer used leave only by age.
-    images, size = 2 * len(splits.train) + len(splits.val), state.config.card.preprocessing.size
-    stack.enter_context(feature_cache.cached_features(encoder, images=images, size=size, folder=folder.path))
-    return feature_cache.REPEATS
-
-
-def _log_plan(state: RunState, splits: Splits, device: str) -> None:
-    config, dataset = state.config, splits.dataset
-    counts = f"{len(splits.train)} images to train on and {len(splits.val)} to validate"
-    log(f"{dataset.format}: {len(dataset.classes)} classes, {counts}.")
-    width, height = config.card.preprocessing.size
-    limits = {"epoch": config.epochs, "minute": config.minutes}
-    length = " or ".join(f"{value:g} {unit}{'s' * (value != 1)}" for unit, value in limits.items() if value)
-    start = f"resuming at step {state.step}" if state.step else describe_start(config)
-    log(
-        f"Training {config.card.architecture} at {width}x{height} for {length} on {device.partition(':')[0]}, {start}: "
-        f"the {config.recipe} recipe, batch {config.batch_size}, learning rate {config.lr:g}."
-    )
-
-
-def _result(folder: RunFolder, state: RunState, problems: list[Problem]) -> TrainResult:
+def _result(given: TrainOptions, folder: RunFolder, state: RunState, problems: list[Problem]) -> TrainResult:
+    if given.model and given.model.module is not None:
+        _update_module(given.model.module, folder.path / MODEL_FILE)
     return TrainResult(folder.path / MODEL_FILE, state.best or {}, state.history, problems)

@@ -27,7 +27,8 @@ class Trainer:
         self.device, self.recipe = device, recipe_for(config.card, config.recipe)
         self.network: nn.Module = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.normalise = Normalise(config.card).to(device)
-        self.forward = prepare_for_training(network, finetune=config.finetune)
+        size = config.card.preprocessing.size if config.card.task == "classify" else (128, 128)
+        self.forward = prepare_for_training(network, size, finetune=config.finetune, is_trained=config.is_trained)
         self.ema = ModelEma(network)
         self.optimiser = ScheduledOptimiser(network, self.recipe, config)
         if distributed.world_size() > 1:

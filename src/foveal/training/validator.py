@@ -24,6 +24,7 @@ class Validator:
         started = time.monotonic()
         decoding = replace(self.card.decoding, conf=self.card.decoding.scoring_conf)
         engine = TorchEngine(network, self.card, self.device, amp=True)
-        scores = score_model(Pipeline(self.card, engine, decoding), self.dataset, self.samples)
+        pipeline = Pipeline(self.card, engine, decoding)
+        scores = score_model(pipeline, self.dataset, self.samples)
         self.seconds = time.monotonic() - started
         return scores

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from safetensors import SafetensorError, safe_open
@@ -13,6 +14,9 @@ from foveal.data.classes import match_classes
 from foveal.errors import FovealError, first_line
 from foveal.weights import migrations
 
+if TYPE_CHECKING:
+    from torch import nn
+
 
 @dataclass(frozen=True)
 class ModelFile:
@@ -21,6 +25,7 @@ class ModelFile:
     Attributes:
         version: The format that the tensors are stored in. The card is already migrated.
         class_rows: For a tag that keeps only some classes, their indices among those of the file.
+        network: A user's module, which stands in for the content.
     """
 
     path: Path
@@ -28,6 +33,7 @@ class ModelFile:
     card: Card
     version: int
     class_rows: tuple[int, ...] | None = None
+    network: nn.Module | None = field(default=None, repr=False)
 
     def with_classes(self, names: Sequence[str]) -> ModelFile:
         """The same weights for only these classes, which may be spelt otherwise."""

@@ -17,6 +17,7 @@ from foveal.seeding import seeded
 from foveal.weights import class_names, hub
 from foveal.weights.migrations import migrate_tensors
 from foveal.weights.model_file import ModelFile
+from foveal.weights.portable import GRAPH_KEY, PortableGraph
 from foveal.weights.transfer import class_head_names
 
 FROZEN_ENCODER = "backbone.encoder.vit."
@@ -25,10 +26,17 @@ FROZEN_ENCODER = "backbone.encoder.vit."
 
 def load_network(file: ModelFile) -> nn.Module:
     """The network in a model file, in evaluation mode."""
+    if file.network is not None:
+        return file.network
+    if file.card.is_custom:
+        raise UsageError(
+            f"{file.path}: this is a network of your own, so foveal has only its graph, at the size that it was "
+            "trained for. For anything else, load the file's tensors into your module."
+        )
     try:
         with seeded(0):
             network = build(file.card)
-        tensors = migrate_tensors(safetensors.torch.load(file.content), file.card.architecture, file.version)
+        tensors = stored_tensors(file)
         if file.class_rows:
             tensors |= {name: tensors[name][list(file.class_rows)] for name in class_head_names(network)}
         if file.card.options.get("backbone") == DINOV2 and not any(name.startswith(FROZEN_ENCODER) for name in tensors):
@@ -41,6 +49,10 @@ def load_network(file: ModelFile) -> nn.Module:
     return network.eval()
 
 
+def stored_tensors(file: ModelFile) -> dict[str, Tensor]:
+    return migrate_tensors(safetensors.torch.load(file.content), file.card.architecture, file.version)
+
+
 def random_network(architecture: str) -> tuple[nn.Module, Card]:
     """An architecture with random weights, the same each time, and its card."""
     card = new_card(architecture, class_names.numbered(lookup(architecture).classes))
@@ -48,8 +60,9 @@ def random_network(architecture: str) -> tuple[nn.Module, Card]:
         return build(card), card
 
 
-def save_network(network: nn.Module, card: Card, path: Path) -> None:
-    save_tensors(network.state_dict(), {METADATA_KEY: card.to_json()}, path)
+def save_network(network: nn.Module, card: Card, path: Path, graph: PortableGraph | None = None) -> None:
+    metadata = {METADATA_KEY: card.to_json()} | ({GRAPH_KEY: graph.encode()} if graph else {})
+    save_tensors(network.state_dict(), metadata, path)
 
 
 def save_tensors(tensors: Mapping[str, Tensor], metadata: dict[str, str], path: Path) -> None:

@@ -1,15 +1,23 @@
 """What a MODEL argument means: a name, a tag, a model file, a run's folder or an export. Every verb asks here."""
 
 import os
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeIs
 
 from foveal.caller import verb
+from foveal.card import SizeLike
 from foveal.errors import FovealError, UsageError, unknown_name
 from foveal.files import CHECKPOINT_FILE, MODEL_FILE, StrPath
 from foveal.weights.model_file import ModelFile, read_model_file
 from foveal.weights.tags import TAGS, Tag, find_tag
 
+if TYPE_CHECKING:
+    from torch import nn
+
+type ModelLike = StrPath | nn.Module
 _EXPORT_SUFFIXES = (".onnx", ".xml")
 
 
@@ -21,12 +29,14 @@ class ModelRef:
         name: What messages call it.
         architecture: Its row in the registry, if it was given by name.
         path: Its weights or its export. A name without trained weights has none.
+        module: The user's own network, if that was given.
     """
 
     name: str
     architecture: str | None = None
     tag: Tag | None = None
     path: Path | None = None
+    module: nn.Module | None = None
 
     @property
     def has_weights(self) -> bool:
@@ -41,8 +51,12 @@ class ModelRef:
         """Its file, if that is an ONNX or OpenVINO graph."""
         return self.path if self.path and self.path.suffix.lower() in _EXPORT_SUFFIXES else None
 
-    def read(self) -> ModelFile:
-        """Its trained weights, which are downloaded if need be."""
+    def read(self, size: SizeLike | None = None, classes: Sequence[str] | None = None) -> ModelFile:
+        """Its trained weights, which are downloaded if need be. A module's card is made from `size` and `classes`."""
+        if self.module is not None:
+            from foveal.weights.modules import file_of_module
+
+            return file_of_module(self.module, size, classes)
         if self.path is None:
             raise no_weights(self.name)
         if self.export_path:
@@ -57,13 +71,12 @@ class ModelRef:
         return file.with_classes(self.tag.classes) if self.tag and self.tag.classes else file
 
 
-def resolve(model: StrPath) -> ModelRef:
+def resolve(model: ModelLike) -> ModelRef:
     """Find what `model` refers to. A file or a run of that name wins over a name in the registry."""
+    if is_module(model):
+        return ModelRef(type(model).__name__, module=model)
     if not isinstance(model, str | os.PathLike):
-        raise UsageError(
-            f"A model is a name or a path, not a {type(model).__name__}. "
-            "To export a network of your own, give `foveal.fuse(network)` to `torch.onnx.export`."
-        )
+        raise UsageError(f"A model is a name, a path or an `nn.Module`, not a {type(model).__name__}.")
     path = Path(model)
     for file in (path, path / MODEL_FILE):
         if os.path.isfile(file):
@@ -73,6 +86,11 @@ def resolve(model: StrPath) -> ModelRef:
     raise _not_found(path)
 
 
+def is_module(model: object) -> TypeIs[nn.Module]:
+    """Whoever has made a module has imported PyTorch."""
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
 def no_weights(name: str) -> FovealError:
     return FovealError(f"{name} comes without trained weights. Train it with {verb('train')}, or use {verb('import')}.")
 
@@ -80,11 +98,13 @@ def no_weights(name: str) -> FovealError:
 def _by_name(name: str) -> ModelRef | None:
     if tag := find_tag(name):
         return ModelRef(name, tag.architecture, tag, tag.path)
-    return ModelRef(name, name) if name in _architectures() else None
+    from foveal.models.registry import is_architecture  # this imports PyTorch, which tags and files do without
+
+    return ModelRef(name, name) if is_architecture(name) else None
 
 
 def _architectures() -> list[str]:
-    from foveal.models.registry import ARCHITECTURES  # this imports PyTorch, which tags and files do without
+    from foveal.models.registry import ARCHITECTURES
 
     return list(ARCHITECTURES)
 

@@ -35,6 +35,6 @@ def class_head_names(network: nn.Module) -> list[str]:
     names: list[str] = []
     for head in heads:
         layers = network.get_submodule(head).named_modules(prefix=head)
-        last = [name for name, layer in layers if isinstance(layer, nn.Conv2d | nn.Linear)][-1]
-        names += [f"{last}.weight", f"{last}.bias"]
+        for name, last in [each for each in layers if isinstance(each[1], nn.Conv2d | nn.Linear)][-1:]:
+            names += [own for own, _ in last.named_parameters(prefix=name)]
     return names
