@@ -34,7 +34,7 @@ def drawn_samples(kind, task):
     random, samples = np.random.default_rng(0), []
     for number in range(60):
         (outline, colour), corner = KINDS[kind][number % 2], random.integers(5, 47, 2)
-        image = Image.fromarray(synthetic_image((96, 96), number))
+        image = Image.fromarray((synthetic_image((96, 96), number) * random.uniform(0.6, 1)).astype(np.uint8))
         ImageDraw.Draw(image).polygon((OUTLINES[outline] + corner).ravel().tolist(), colour)
         sample = class_sample(str(number), np.array([number % 2]), np.asarray(image))
         if task == "detect":

@@ -15,7 +15,7 @@ from foveal.errors import import_extra
 PACKAGE = Path(foveal.__file__).parent
 LAYERS = [
     ["cli"],
-    ["deployment", "training", "inspection"],
+    ["deployment", "training", "inspection", "labelling"],
     ["evaluation"],
     ["runtime"],
     ["compile"],

@@ -45,14 +45,14 @@ def test_every_returned_type_is_exported(name):
     assert ours <= set(PUBLIC.values())
 
 
-@pytest.mark.parametrize("verb", ["predict", "train", "eval", "check", "import", "export", "inspect", "bench"])
+@pytest.mark.parametrize("verb", ["predict", "train", "eval", "check", "label", "import", "export", "inspect", "bench"])
 def test_the_command_and_python_share_options_and_defaults(verb):
     function = FUNCTIONS[{"eval": "evaluate", "import": "import_checkpoint"}.get(verb, verb)]
     in_python, in_command = (
         {name: parameter.default for name, parameter in inspect.signature(each).parameters.items()}
         for each in (function, app[verb].default_command)
     )
-    for name in ("json", "no_pretrained", "pretrained", "options"):
+    for name in ("json", "no_pretrained", "pretrained", "options", *["classes"] * (verb == "export")):
         in_python.pop(name, None)
         in_command.pop(name, None)
     assert in_python == in_command

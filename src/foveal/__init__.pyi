@@ -18,10 +18,13 @@ from .errors import FovealError as FovealError
 from .errors import UsageError as UsageError
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.scores import Scores as Scores
+from .evaluation.suspects import Suspect as Suspect
 from .evaluation.voc import PrecisionRecall as PrecisionRecall
 from .inspection.check import check as check
 from .inspection.inspect import Inspection as Inspection
 from .inspection.inspect import inspect as inspect
+from .labelling.label import LabelResult as LabelResult
+from .labelling.label import label as label
 from .models.detector import Detector as Detector
 from .models.detector import DetectorOutput as DetectorOutput
 from .models.registry import BuildOptions as BuildOptions

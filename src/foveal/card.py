@@ -1,6 +1,7 @@
 """The model card: all that is needed, beside the weights, to run a model and to credit it."""
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -19,6 +20,8 @@ Task = Literal["classify", "detect"]
 Size = tuple[int, int]
 """Width and height, in pixels."""
 SizeLike = int | str | Size
+Conf = float | Mapping[str, float]
+"""A threshold for all classes, or thresholds by class name."""
 Levels = tuple[float, float] | Literal["image", "type"]
 
 _Side = Annotated[int, msgspec.Meta(ge=MIN_SIDE, le=MAX_SIDE)]
@@ -58,6 +61,7 @@ class Decoding(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     Attributes:
         conf: Detections must score above this.
+        class_conf: Thresholds by class name, in place of `conf`.
         scoring_conf: The threshold when measuring AP, which needs the weak detections too.
         iou: The IoU threshold of NMS.
         limit: The most detections per image.
@@ -70,11 +74,24 @@ class Decoding(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """
 
     conf: float = 0.3
+    class_conf: dict[str, float] = {}
     scoring_conf: float = 0.001
     iou: float = 0.55
     limit: int = 300
     inclusive: bool = False
     voc_shift: float = 0.0
+
+    def thresholds(self, classes: Sequence[str]) -> list[float]:
+        return [self.class_conf.get(name, self.conf) for name in classes]
+
+    def with_conf(self, conf: Conf) -> Decoding:
+        """One threshold for all classes, or new ones for some."""
+        if isinstance(conf, Mapping):
+            return msgspec.structs.replace(self, class_conf=self.class_conf | dict(conf))
+        return msgspec.structs.replace(self, conf=conf, class_conf={})
+
+    def for_scoring(self) -> Decoding:
+        return self.with_conf(self.scoring_conf)
 
 
 class Card(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

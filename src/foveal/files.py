@@ -13,7 +13,8 @@ from foveal.errors import FovealError, first_line
 StrPath = str | os.PathLike[str]
 
 MODEL_FILE, CHECKPOINT_FILE = "model.safetensors", "checkpoint.safetensors"
-FIGURE_FILES = ("metrics.csv", "curves.png", "confusion.png", "precision-recall.png", "samples.jpg")
+REPORT_FILE = "report.html"
+FIGURE_FILES = ("metrics.csv", "curves.png", "confusion.png", "precision-recall.png", "samples.jpg", REPORT_FILE)
 RUN_FILES = (MODEL_FILE, CHECKPOINT_FILE, *FIGURE_FILES)
 """What training leaves in a run's folder."""
 _PARTIAL = ".partial-"

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from foveal.distributed import rank
+from foveal.files import REPORT_FILE
 from foveal.progress import log_local, printable
 
 if TYPE_CHECKING:
@@ -50,20 +51,33 @@ def predictions(found: Iterable[Prediction], as_json: bool) -> int:
 def training(facts: Facts) -> Iterator[str]:
     yield f"{facts['model']}: {_figures(facts['best'])} on the validation images."
     yield from _uncertainty(facts["best"])
+    yield from _weakest(facts["best"].get("per_class", {}))
+    yield f"To see what it gets wrong, open {os.path.join(os.path.dirname(facts['model']), REPORT_FILE)}."
 
 
 def scores(facts: Facts) -> Iterator[str]:
     names = [name for name in _METRICS if name in facts and name != "ap75"]
     count = "images" if "top1" in facts else "objects"
-    rows = [[name, row[count], *(row.get(key) for key in names)] for name, row in facts["per_class"].items()]
-    yield from _table(["class", count, *map(_METRICS.get, names)], rows)
+    columns = ["precision", "recall", *(["conf"] if count == "objects" else [])]
+    names = [name for name in names if name not in ("top1", "voc07")]
+    rows = [[name, row[count], *map(row.get, [*columns, *names])] for name, row in facts["per_class"].items()]
+    yield from _table(["class", count, *columns, *map(_METRICS.get, names)], rows)
     yield f"{facts['split']}, {facts['images']} images: {_figures(facts)}"
     yield from _uncertainty(facts)
+    yield from _weakest(facts["per_class"])
     if facts.get("max_detections", 100) != 100:
         yield f"The images are dense, so AP counts {facts['max_detections']} detections of a class, not COCO's 100."
     if facts["unmatched"]:
         yield f"The model does not know, and is not scored on: {', '.join(facts['unmatched'])}"
     yield from _problems([problem for problem in facts["problems"] if problem["skipped"]])
+
+
+def labelled(facts: Facts) -> Iterator[str]:
+    images = facts["images"]
+    yield f"{facts['out']}: {len(images)} images, model-labelled as {facts['format']}. The least certain:"
+    rows = [[row["image"], row["objects"], row["uncertainty"]] for row in images[:10]]
+    yield from _table(["image", "objects", "uncertainty"], rows)
+    yield from _problems(facts["problems"])
 
 
 def dataset(facts: Facts) -> Iterator[str]:
@@ -153,6 +167,14 @@ def _uncertainty(facts: Facts) -> Iterator[str]:
     if facts.get("images", _FEW_IMAGES) < _FEW_IMAGES:
         (low, high), name = facts["interval"], "top-1" if "top1" in facts else "AP50"
         yield f"With only {facts['images']} images, the true {name} may lie anywhere from {low:.2f} to {high:.2f}."
+
+
+def _weakest(per_class: Mapping[str, Facts]) -> Iterator[str]:
+    """An average hides a class that is mostly missed."""
+    weak = sorted((row["recall"], name) for name, row in per_class.items() if row["recall"] < 0.5)
+    for recall, name in weak[:3]:
+        total = per_class[name].get("objects") or per_class[name]["images"]
+        yield f"It finds only {round(recall * total)} of {total} {name}."
 
 
 def _problems(problems: Iterable[Facts]) -> Iterator[str]:

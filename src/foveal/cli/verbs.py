@@ -7,10 +7,16 @@ from cyclopts import App, Parameter
 
 import foveal
 from foveal.cli import show
+from foveal.errors import UsageError
 
 Backend = Annotated[
     Literal["auto", "openvino", "onnxruntime", "torch"],
     Parameter(help="By default PyTorch on a GPU, and otherwise OpenVINO."),
+]
+Classes = Annotated[list[str] | None, Parameter(help="Only this class. Repeat the option for more.")]
+Conf = Annotated[
+    list[str] | None,
+    Parameter(help="Keep detections that score above X, or by class as NAME=X. The model has its own thresholds."),
 ]
 Data = Annotated[str, Parameter(help="A data set's folder, or its annotation file.")]
 Images = Annotated[str | None, Parameter(help="The images' folder, if they lie apart from the labels.")]
@@ -35,11 +41,13 @@ def predict(
     model: Model,
     /,
     *sources: str,
-    conf: float | None = None,
+    conf: Conf = None,
     iou: Iou = None,
     max_detections: int | None = None,
     size: Size = None,
     tile: Tile = None,
+    classes: Classes = None,
+    every: int = 1,
     save: str | None = None,
     backend: Backend = "auto",
     json: Json = False,
@@ -50,18 +58,20 @@ def predict(
 
     Args:
         sources: Images, folders, globs, videos or camera numbers.
-        conf: Keep detections that score above this. The model has its own default.
         max_detections: The most detections per image. The model has its own default.
+        every: Of a video, take only every so many frames.
         save: A folder for drawn images and videos.
     """
     predictions = foveal.stream(
         model,
         *sources,
-        conf=conf,
+        conf=_thresholds(conf),
         iou=iou,
         max_detections=max_detections,
         size=size,
         tile=tile,
+        classes=classes,
+        every=every,
         save=save,
         backend=backend,
     )
@@ -73,8 +83,9 @@ def predict(
 def train(
     data: Data,
     /,
-    *,
+    *more_data: str,
     out: str,
+    val: str | None = None,
     model: str | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
@@ -98,6 +109,8 @@ def train(
     Example: `foveal train my-photos --out run --minutes 5`
 
     Args:
+        more_data: Further data sets. Their classes are matched by name.
+        val: A data set to validate on, in place of the data's own val split.
         out: The run's folder. It gets the best model as model.safetensors.
         model: A name from `foveal models`, one of timm's classifiers, or a model file to fine-tune.
         epochs: How often to go through the data.
@@ -116,7 +129,9 @@ def train(
     """
     trained = foveal.train(
         data,
+        *more_data,
         out=out,
+        val=val,
         model=model,
         epochs=epochs,
         minutes=minutes,
@@ -147,9 +162,11 @@ def evaluate(
     images: Images = None,
     size: Size = None,
     tile: Tile = None,
+    conf: Conf = None,
     iou: Iou = None,
     backend: Backend = "auto",
     save: str | None = None,
+    report: str | None = None,
     json: Json = False,
 ) -> None:
     """Score a model: top-1 and top-5, or VOC and COCO AP, overall and per class.
@@ -159,9 +176,20 @@ def evaluate(
     Args:
         split: By default val; without one, test; without that, what training set aside, or all.
         save: A folder for the detections, as COCO JSON and as VOC's text files.
+        report: An HTML page to write, with curves, errors, the worst photos and suspect labels.
     """
     scores = foveal.evaluate(
-        model, data, split=split, images=images, size=size, tile=tile, iou=iou, backend=backend, save=save
+        model,
+        data,
+        split=split,
+        images=images,
+        size=size,
+        tile=tile,
+        conf=_thresholds(conf),
+        iou=iou,
+        backend=backend,
+        save=save,
+        report=report,
     )
     show.result(scores.to_dict(), show.scores, json)
 
@@ -178,6 +206,47 @@ def check(data: Data, /, *, images: Images = None, save: str | None = None, json
     report = foveal.check(data, images=images, save=save)
     show.result(report.to_dict(), show.dataset, json)
     return int(any(problem.skipped for problem in report.problems))
+
+
+@app.command(sort_key=3)
+def label(
+    model: Model,
+    /,
+    *sources: str,
+    out: str,
+    format: Literal["yolo", "coco", "voc", "cvat", "label-studio", "folders", "csv"] | None = None,
+    conf: Conf = None,
+    size: Size = None,
+    tile: Tile = None,
+    classes: Classes = None,
+    every: int | None = None,
+    backend: Backend = "auto",
+    json: Json = False,
+) -> int:
+    """Write a model's predictions as a data set to correct, and list the least certain photos first.
+
+    Example: `foveal label run new-photos --out pre-labelled --format cvat`
+
+    Args:
+        sources: Images, folders, globs or videos.
+        out: A new folder for the images and their labels.
+        format: By default yolo for a detector, and folders for a classifier.
+        every: Of a video, take every so many frames. By default, one a second.
+    """
+    labelled = foveal.label(
+        model,
+        *sources,
+        out=out,
+        format=format,
+        conf=_thresholds(conf),
+        size=size,
+        tile=tile,
+        classes=classes,
+        every=every,
+        backend=backend,
+    )
+    show.result(labelled.to_dict(), show.labelled, json)
+    return int(bool(labelled.problems))
 
 
 @app.command(name="import", sort_key=4)
@@ -272,3 +341,15 @@ def models(*, json: Json = False) -> None:
     from foveal.inspection.catalogue import catalogue
 
     show.result({"models": catalogue()}, show.models, json)
+
+
+def _thresholds(words: list[str] | None) -> float | dict[str, float] | None:
+    """`--conf 0.3`, or `--conf cat=0.1 --conf dog=0.5`."""
+    if not words:
+        return None
+    try:
+        if len(words) == 1 and "=" not in words[0]:
+            return float(words[0])
+        return {name: float(value) for name, value in (word.rsplit("=", 1) for word in words)}
+    except ValueError as error:
+        raise UsageError(f"--conf takes one number, or NAME=X for each class, not {' '.join(words)!r}.") from error

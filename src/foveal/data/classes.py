@@ -20,7 +20,7 @@ def match_classes(names: Sequence[str], card: Card) -> dict[int, int]:
     ]
     passes: list[tuple[Callable[[str], str], Sequence[str | None]]] = [
         (str, card.classes),
-        (_loose, [_loose(name) for name in card.classes]),
+        (loose_name, [loose_name(name) for name in card.classes]),
         (str, ids),
     ]
     matched: dict[int, int] = {}
@@ -33,6 +33,6 @@ def match_classes(names: Sequence[str], card: Card) -> dict[int, int]:
     return dict(sorted(matched.items()))
 
 
-def _loose(name: str) -> str:
+def loose_name(name: str) -> str:
     key = re.sub(r"[\s_-]", "", name.casefold())
     return _VOC_TO_COCO.get(key, key)

@@ -1,6 +1,6 @@
 """What every reader gives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ class Sample:
         difficult, crowd, areas: Per box, as VOC and COCO define them.
         image_id: The image's id in a COCO file.
         pixels: The image itself, if it has no file of its own.
+        unlabelled_class_ids: Where data sets are joined, the classes that this sample's own set does not label.
         has_labels: False for a YOLO image without a label file, which counts as background.
 
     Example:
@@ -42,6 +43,7 @@ class Sample:
     image_id: int | str | None = None
     pixels: ImageArray | None = None
     has_labels: bool = True
+    unlabelled_class_ids: tuple[int, ...] = ()
 
     @property
     def path(self) -> Path:
@@ -51,6 +53,20 @@ class Sample:
     def source(self) -> ImageSource:
         """What to give a model."""
         return self.file if self.pixels is None else self.pixels
+
+    def with_unlabelled_as_crowds(self) -> Sample:
+        """A class that is not labelled here is neither object nor background, as in a crowd that fills the image."""
+        if not (count := len(self.unlabelled_class_ids)) or self.size is None:
+            return self
+        return replace(
+            self,
+            class_ids=np.append(self.class_ids, self.unlabelled_class_ids),
+            boxes=np.vstack([self.boxes, np.tile([0, 0, *self.size], (count, 1))]),
+            difficult=np.append(self.difficult, [False] * count),
+            crowd=np.append(self.crowd, [True] * count),
+            areas=np.append(self.areas, [self.size[0] * self.size[1]] * count),
+            unlabelled_class_ids=(),
+        )
 
 
 def class_sample(file: str, class_ids: IntArray, pixels: ImageArray | None = None) -> Sample:

@@ -50,7 +50,8 @@ _BY_SUFFIX = {
 _FILE_PER_IMAGE = ("VOC", "labelme", "YOLO", "KITTI")
 _CLUTTER = re.compile(
     r"(?:readme|licen[cs]e|copying|citation|changelog|requirements|sample_?submission).*"
-    r"|thumbs\.db|desktop\.ini|notes\.json|.*\.(?:md|rst|cache|py|ipynb|sh|bat|xmp|aae|pt|pth|onnx|safetensors)",
+    r"|thumbs\.db|desktop\.ini|notes\.json|labelmap\.txt|label_config\.xml"
+    r"|.*\.(?:md|rst|cache|py|ipynb|sh|bat|xmp|aae|pt|pth|onnx|safetensors)",
     re.IGNORECASE | re.DOTALL,
 )
 _SAMPLED_FILES = 8

@@ -25,10 +25,10 @@ class Frame(NamedTuple):
 
 
 class VideoReader:
-    """The frames of a file or a camera. `rate` is per second; `frame_count` is None where it is unknown."""
+    """Every so many frames of a file or a camera. `rate` is per second; `frame_count` is None where it is unknown."""
 
-    def __init__(self, source: Path | int) -> None:
-        self.source = source
+    def __init__(self, source: Path | int, every: int = 1) -> None:
+        self.source, self.every = source, every
         self._capture = cv2.VideoCapture(source) if isinstance(source, int) else open_video_file(source)
         if not self._capture.isOpened():
             if isinstance(source, int):
@@ -50,14 +50,14 @@ class VideoReader:
 
     def __iter__(self) -> Iterator[Frame]:
         started = time.monotonic()
-        while (bgr := self._capture.read()[1]) is not None:
+        while self._capture.grab():
             is_camera = isinstance(self.source, int)
             seconds = time.monotonic() - started if is_camera else self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             if self._frames_read and seconds <= self._last_time:  # the file has no usable time for this frame
                 seconds = self._last_time + float(1 / self.rate)
-            frame = Frame(np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB, bgr), np.uint8), self._frames_read, seconds)
-            self._frames_read, self._last_time = self._frames_read + 1, seconds
-            yield frame
+            number, self._frames_read, self._last_time = self._frames_read, self._frames_read + 1, seconds
+            if number % self.every == 0 and (bgr := self._capture.retrieve()[1]) is not None:
+                yield Frame(np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB, bgr), np.uint8), number, seconds)
 
     def require_whole(self) -> None:
         """After the last frame: complain if the file is cut short, or if much of it could not be decoded."""

@@ -129,7 +129,7 @@ def export(
     if calibration_data:
         graph, report = quantise(graph, card, calibration_data, max_drop)
     if nms:
-        graph = with_nms(graph, card.decoding)
+        graph = with_nms(graph, card)
     if is_openvino:
         write_openvino(graph.SerializeToString(), path)
     else:

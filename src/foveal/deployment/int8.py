@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
 import onnx
 
@@ -80,8 +79,7 @@ def quantise(
 
 
 def _pipeline(graph: onnx.ModelProto, card: Card) -> Pipeline:
-    decoding = msgspec.structs.replace(card.decoding, conf=card.decoding.scoring_conf)
-    return Pipeline(card, OpenVINOEngine(Graph(None, graph.SerializeToString)), decoding)
+    return Pipeline(card, OpenVINOEngine(Graph(None, graph.SerializeToString)), card.decoding.for_scoring())
 
 
 def _by_sensitivity(quantised: onnx.ModelProto, graph: onnx.ModelProto, inputs: Sequence[ImageArray]) -> list[str]:

@@ -1,18 +1,21 @@
 """`foveal eval`."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
 from foveal import distributed
 from foveal.caller import option, verb
-from foveal.card import Card, SizeLike
+from foveal.card import Card, Conf, SizeLike
 from foveal.data.read import read
 from foveal.data.sample import Dataset, Sample
 from foveal.data.split_names import split_named
 from foveal.data.splits import SET_ASIDE_KEY, find_set_aside
 from foveal.errors import FovealError, UsageError
+from foveal.evaluation.report import write_report
 from foveal.evaluation.result_files import ResultFiles
-from foveal.evaluation.scores import Scores, score_model
+from foveal.evaluation.scores import Scores, at_thresholds, score_model, thresholds_by_data_class
+from foveal.evaluation.suspects import find_suspects
 from foveal.files import StrPath
 from foveal.progress import log
 from foveal.runtime.load import Backend, load, load_module
@@ -28,9 +31,11 @@ def evaluate(
     images: StrPath | None = None,
     size: SizeLike | None = None,
     tile: int | None = None,
+    conf: Conf | None = None,
     iou: float | None = None,
     backend: Backend = "auto",
     save: StrPath | None = None,
+    report: StrPath | None = None,
 ) -> Scores:
     """Score a model on a data set. Their classes are matched by name.
 
@@ -39,11 +44,13 @@ def evaluate(
         data, images: As for `read_dataset`.
         split: By default `val`; without one, `test`; without that, the images that the model's training set aside,
             or else all of them.
+        conf: The thresholds at which precision and recall are given. By default, those that the model predicts with.
         size, tile, iou, backend: As for `load`.
         save: A folder for the detections, as COCO JSON and as VOC's text files.
+        report: An HTML page to write, with curves, errors, the worst photos and suspect labels.
 
     Returns:
-        Top-1 and top-5 accuracy, or VOC and COCO AP, overall and by class.
+        Top-1 and top-5 accuracy, or VOC and COCO AP, overall and by class, with each class's precision and recall.
 
     Raises:
         FovealError: The data cannot be read, lacks the split, or shares no class with the model.
@@ -53,17 +60,29 @@ def evaluate(
         True
     """
     dataset = None
+    name = Path(model).name if isinstance(model, str | os.PathLike) else "The model"
     if is_module(model):  # its outputs have no names of their own, and converting it would take longer than scoring
         dataset = read(data, images, trust_sizes=False)
         model = load_module(resolve(model), "torch" if backend == "auto" else backend, size, dataset.classes)
     loaded = load(model, backend=backend, size=size, tile=tile, iou=iou)
+    if loaded.card.task == "classify":  # it always answers, unless it is told how sure to be
+        loaded = loaded.with_options(conf=0)
+    loaded = loaded.with_options(conf=conf)
+    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{report}: a report's name ends in .html.")
     if save is not None and loaded.card.task != "detect":
         raise UsageError(f"{option('save')} writes detections. For a classifier's answers, use {verb('predict')}.")
     dataset = dataset or read(data, images, trust_sizes=False)
     split, samples = _choose_split(dataset, split, loaded.card)
     result_files = None if save is None else ResultFiles(Path(save), dataset, split)
-    scores = score_model(loaded.with_options(conf=loaded.decoding.scoring_conf).pipeline, dataset, samples)
+    thresholds = thresholds_by_data_class(dataset.classes, loaded.card, loaded.decoding)
+    lowest = min([loaded.decoding.scoring_conf, *thresholds.values()])
+    scores = at_thresholds(score_model(loaded.with_options(conf=lowest).pipeline, dataset, samples), thresholds)
     scores = replace(scores, split=split, problems=dataset.problems + scores.problems)
+    scores.suspects = find_suspects(scores.samples, scores.results, scores.true_class_ids, scores.per_class)
+    if report is not None and distributed.rank() == 0:
+        write_report(Path(report), f"{name} on {dataset.name}", scores, loaded.card)
+        log(f"The report is {report}.")
     if result_files and distributed.rank() == 0:
         result_files.write(scores, loaded.decoding.voc_shift)
     return scores

@@ -10,12 +10,13 @@ import numpy as np
 
 from foveal import distributed
 from foveal.arrays import BoolArray, IntArray
-from foveal.card import Decoding
+from foveal.card import Card, Decoding
 from foveal.data.classes import match_classes
 from foveal.data.sample import Dataset, Problem, Sample, unreadable
 from foveal.errors import FovealError
 from foveal.evaluation import coco, voc
 from foveal.evaluation.coco import Metrics
+from foveal.evaluation.suspects import Suspect
 from foveal.progress import with_progress
 from foveal.results import Classification, Detections, Result
 from foveal.runtime.pipeline import Outcome, Pipeline
@@ -27,12 +28,13 @@ class Scores:
 
     Attributes:
         metrics: `top1` and `top5`; or `voc07` (11-point), `voc` (all points) and COCO's `ap`, `ap50` and the rest.
-        per_class: The same by class name.
+        per_class: The same by class name, with the `precision` and `recall` at the class's threshold `conf`.
         samples, results: What was scored. Detections are numbered by the data's classes.
-        curves: A detector's precision-recall curve for each class.
+        curves: The precision-recall curve of each class.
         true_class_ids: For a classifier, each sample's class by the model's numbering.
         max_detections: How many detections of one class in one image count for COCO's figures.
         unmatched: The data's classes that the model does not know. They count for nothing.
+        suspects: Each image's likeliest label error, the likeliest of all first.
 
     Example:
         >>> scores = foveal.evaluate("run", "my-photos")
@@ -50,6 +52,7 @@ class Scores:
     split: str = "val"
     unmatched: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    suspects: list[Suspect] = field(default_factory=list, repr=False)
 
     @property
     def fitness(self) -> float:
@@ -74,6 +77,7 @@ class Scores:
             **({"max_detections": self.max_detections} if self.max_detections else {}),
             "per_class": self.per_class,
             "unmatched": self.unmatched,
+            "suspects": [suspect.to_dict() for suspect in self.suspects],
             "problems": [problem._asdict() for problem in self.problems],
         }
 
@@ -113,6 +117,25 @@ def score_model(pipeline: Pipeline, dataset: Dataset, samples: Sequence[Sample])
     return replace(scores, problems=problems, unmatched=unmatched)
 
 
+def at_thresholds(scores: Scores, thresholds: Mapping[str, float]) -> Scores:
+    """With each class's precision and recall. A classifier's answer counts if it is the best and above its threshold.
+
+    Args:
+        thresholds: By the names in `per_class`.
+    """
+    per_class = {}
+    for name, row in scores.per_class.items():
+        precision, recall = scores.curves[name].at(thresholds[name])
+        per_class[name] = row | {"conf": thresholds[name], "precision": precision, "recall": recall}
+    return replace(scores, per_class=per_class)
+
+
+def thresholds_by_data_class(classes: Sequence[str], card: Card, decoding: Decoding) -> dict[str, float]:
+    """A model's thresholds, by a data set's names for its classes."""
+    thresholds = decoding.thresholds(card.classes)
+    return {classes[own]: thresholds[models] for own, models in match_classes(classes, card).items()}
+
+
 def detection_limit(limit: int, samples: Sequence[Sample]) -> int:
     """`limit`, or twice as many detections as the fullest image has objects, rounded up to a hundred."""
     most = max(len(sample.boxes) for sample in samples)
@@ -149,11 +172,16 @@ def _score_classes(
     def accuracies(rows: BoolArray) -> Metrics:
         return {"top1": float(rows[:, 0].mean()), "top5": float(rows.any(1).mean())}
 
-    per_class: dict[str, Metrics] = {}
-    for class_id in np.unique(labels):
+    answers = np.array([found.class_ids[0] for found in results])
+    confidences = np.array([found.scores[0] for found in results])
+    order = np.argsort(-confidences, kind="stable")
+    per_class, curves = dict[str, Metrics](), {}
+    for class_id in np.unique(labels).tolist():
         own_hits = hits[labels == class_id]
         per_class[classes[class_id]] = {"images": len(own_hits), **accuracies(own_hits)}
-    return Scores(accuracies(hits), per_class, samples, results, true_class_ids=true_class_ids)
+        rows = order[answers[order] == matches[class_id]]
+        curves[classes[class_id]] = voc.PrecisionRecall(confidences[rows], hits[rows, 0], len(own_hits))
+    return Scores(accuracies(hits), per_class, samples, results, curves, true_class_ids=true_class_ids)
 
 
 def score_detections(

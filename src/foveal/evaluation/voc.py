@@ -1,6 +1,6 @@
 """VOC's average precision, with its inclusive pixel areas and its `difficult` objects."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,8 @@ from foveal.data.sample import Sample
 from foveal.results import Detections
 
 IOU_THRESHOLD = 0.5
-_TRUE_POSITIVE, _FALSE_POSITIVE, _IGNORED = 1, 0, -1
+MIN_THRESHOLD, MIN_OBJECTS_FOR_THRESHOLD = 0.05, 20
+TRUE_POSITIVE, FALSE_POSITIVE, IGNORED = 1, 0, -1
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class PrecisionRecall:
         measured = self.is_true_positive.cumsum() / np.arange(1, len(self.scores) + 1)
         return np.maximum.accumulate(measured[::-1])[::-1]
 
+    def at(self, conf: float) -> tuple[float | None, float]:
+        """The precision and the recall of the detections that score above this. Without any, there is no precision."""
+        hits = self.is_true_positive[self.scores > conf]
+        return float(hits.mean()) if len(hits) else None, float(hits.sum() / self.objects)
+
     def average_precision(self) -> float:
         """The area under the curve, as VOC measures AP from 2010 on."""
         return float(self.precision[self.is_true_positive].sum() / self.objects)
@@ -61,16 +67,18 @@ def precision_recall_curves(
     `decoding` says whether the model follows the conventions of RFB Net's authors rather than the VOC devkit's.
     """
     decoding = decoding or Decoding()
-    verdicts = np.concatenate([_match(sample, found, decoding) for sample, found in zip(samples, results, strict=True)])
+    verdicts = np.concatenate(
+        [match_detections(sample, found, decoding) for sample, found in zip(samples, results, strict=True)]
+    )
     scores = np.concatenate([found.scores for found in results])
     class_ids = np.concatenate([found.class_ids for found in results])
     order = np.lexsort([-scores, class_ids])
-    order = order[verdicts[order] != _IGNORED]
+    order = order[verdicts[order] != IGNORED]
     required = np.concatenate([sample.class_ids[~(sample.difficult | sample.crowd)] for sample in samples])
     object_counts = np.bincount(required).tolist()
     by_class = np.split(order, np.searchsorted(class_ids[order], np.arange(1, len(object_counts) + 1)))
     return {
-        class_id: PrecisionRecall(scores[rows], verdicts[rows] == _TRUE_POSITIVE, objects)
+        class_id: PrecisionRecall(scores[rows], verdicts[rows] == TRUE_POSITIVE, objects)
         for class_id, (objects, rows) in enumerate(zip(object_counts, by_class, strict=False))
         if objects
     }
@@ -88,9 +96,22 @@ def best_f1_threshold(curves: Sequence[PrecisionRecall]) -> float | None:
     return float(np.pad(scores[order], (0, 1))[best : best + 2].mean())  # halfway to the next detection's score
 
 
-def _match(sample: Sample, found: Detections, decoding: Decoding) -> IntArray:
+def with_best_thresholds(decoding: Decoding, curves: Mapping[str, PrecisionRecall]) -> Decoding:
+    """The threshold of the best F1 over all classes and, for each class with enough objects, that of its own."""
+
+    def best(chosen: Sequence[PrecisionRecall]) -> float | None:
+        threshold = best_f1_threshold(chosen)
+        return threshold and round(max(MIN_THRESHOLD, threshold), 3)
+
+    if (overall := best(list(curves.values()))) is None:
+        return decoding
+    own = {name: best([curve]) for name, curve in curves.items() if curve.objects >= MIN_OBJECTS_FOR_THRESHOLD}
+    return decoding.with_conf(overall).with_conf({name: conf for name, conf in own.items() if conf and conf != overall})
+
+
+def match_detections(sample: Sample, found: Detections, decoding: Decoding) -> IntArray:
     """The verdict on each of an image's detections, which come best first."""
-    verdicts = np.full(len(found), _FALSE_POSITIVE, np.int8)
+    verdicts = np.full(len(found), FALSE_POSITIVE, np.int8)
     if not len(found) or not len(sample.boxes):
         return verdicts
     boxes, truths = inclusive_boxes(found.boxes.astype(float) + decoding.voc_shift), inclusive_boxes(sample.boxes)
@@ -100,9 +121,9 @@ def _match(sample: Sample, found: Detections, decoding: Decoding) -> IntArray:
     is_hit = ious.max(1) > IOU_THRESHOLD if decoding.inclusive else ious.max(1) >= IOU_THRESHOLD
     if sample.crowd.any():
         covered = box_intersection(boxes, truths) * same_class * sample.crowd
-        verdicts[(covered.max(1) > IOU_THRESHOLD * box_area(boxes)) & ~is_hit] = _IGNORED
+        verdicts[(covered.max(1) > IOU_THRESHOLD * box_area(boxes)) & ~is_hit] = IGNORED
     hits, objects = np.flatnonzero(is_hit), ious.argmax(1)[is_hit]
     first_hits = np.unique(objects, return_index=True)[1]
-    verdicts[hits[first_hits]] = _TRUE_POSITIVE
-    verdicts[hits[sample.difficult[objects]]] = _IGNORED
+    verdicts[hits[first_hits]] = TRUE_POSITIVE
+    verdicts[hits[sample.difficult[objects]]] = IGNORED
     return verdicts

@@ -6,13 +6,13 @@ from typing import Literal, get_args
 
 from foveal import machine
 from foveal.caller import option
-from foveal.card import SizeLike
+from foveal.card import Conf, SizeLike
 from foveal.errors import UsageError, unknown_name
 from foveal.runtime.engines import Engine
 from foveal.runtime.engines.onnxruntime import OnnxRuntimeEngine
 from foveal.runtime.engines.openvino import OpenVINOEngine
 from foveal.runtime.graphs import Graph, graph_of_export, graph_of_weights
-from foveal.runtime.model import Model
+from foveal.runtime.model import Classes, Model
 from foveal.runtime.pipeline import Pipeline
 from foveal.weights.model_file import ModelFile
 from foveal.weights.resolve import ModelLike, ModelRef, resolve
@@ -25,10 +25,11 @@ def load(
     *,
     backend: Backend = "auto",
     size: SizeLike | None = None,
-    conf: float | None = None,
+    conf: Conf | None = None,
     iou: float | None = None,
     max_detections: int | None = None,
     tile: int | None = None,
+    classes: Classes | None = None,
 ) -> Model:
     """Open a trained model.
 
@@ -37,10 +38,11 @@ def load(
             or a classifier of your own, as an `nn.Module`.
         backend: By default PyTorch on a GPU, and otherwise OpenVINO, which compiles a model once and caches it.
         size: The network's input, N or WxH, in place of the card's.
-        conf: Keep detections that score above this.
+        conf: Keep detections that score above this. A mapping gives thresholds by class name, and leaves the rest.
         iou: The IoU threshold of NMS: of two boxes of one class that overlap by more, the weaker is dropped.
         max_detections: The most detections per image, or per tile.
         tile: Also look at overlapping tiles of this many pixels, to find small objects in large photos.
+        classes: Give results for only these classes.
 
     Returns:
         A model to call with images.
@@ -63,7 +65,7 @@ def load(
             model = Model(_weights_pipeline(ref.read(size), backend, size))
     elif backend not in ("auto", model.backend) or model.card.resized(size) != model.card:
         raise UsageError("A loaded model keeps its back end and size. Give its file instead.")
-    return model.with_options(conf=conf, iou=iou, max_detections=max_detections, tile=tile)
+    return model.with_options(conf=conf, iou=iou, max_detections=max_detections, tile=tile, classes=classes)
 
 
 def load_module(ref: ModelRef, backend: Backend, size: SizeLike | None, classes: Sequence[str]) -> Model:

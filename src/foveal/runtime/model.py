@@ -1,18 +1,22 @@
 """What `foveal.load` returns."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import overload
 
 import msgspec
 
 from foveal.caller import option
-from foveal.card import MIN_SIDE, Card, Decoding
+from foveal.card import MIN_SIDE, Card, Conf, Decoding
+from foveal.data.classes import match_classes
 from foveal.data.images import ImageSource
-from foveal.errors import UsageError, require_range
+from foveal.errors import UsageError, require_range, unknown_name
 from foveal.progress import log_local
 from foveal.results import Detections, Result
+from foveal.runtime.decode import LEFT_OUT
 from foveal.runtime.pipeline import MIN_FOR_THROUGHPUT, Pipeline
 
+Classes = str | Sequence[str]
 ImageList = list[ImageSource] | tuple[ImageSource, ...]
 
 
@@ -51,22 +55,37 @@ class Model:
     def with_options(
         self,
         *,
-        conf: float | None = None,
+        conf: Conf | None = None,
         iou: float | None = None,
         max_detections: int | None = None,
         tile: int | None = None,
+        classes: Classes | None = None,
     ) -> Model:
         """The same model with other options, which are `load`'s. Nothing is compiled again."""
-        require_range("conf", conf, 0, 1)
+        for threshold in conf.values() if isinstance(conf, Mapping) else [conf]:
+            require_range("conf", threshold, 0, 1)
         require_range("iou", iou, 0, 1)
         require_range("max_detections", max_detections, 1)
         require_range("tile", tile, MIN_SIDE)
         if tile and self.card.task == "classify":
             raise UsageError(f"{option('tile')} is for detectors, and this model is a classifier.")
-        given = {"conf": conf, "iou": iou, "limit": max_detections}
+        given = {"iou": iou, "limit": max_detections}
         changes = {name: value for name, value in given.items() if value is not None}
         decoding = msgspec.structs.replace(self.decoding, **changes)
+        unwanted = [name for name, threshold in decoding.class_conf.items() if threshold == LEFT_OUT]
+        if classes is not None:
+            wanted = set(map(self._class_named, [classes] if isinstance(classes, str) else classes))
+            unwanted += [name for name in self.classes if name not in wanted]
+        if isinstance(conf, Mapping):
+            conf = {self._class_named(name): threshold for name, threshold in conf.items()}
+        decoding = decoding if conf is None else decoding.with_conf(conf)
+        decoding = decoding.with_conf(dict.fromkeys(unwanted, LEFT_OUT)) if unwanted else decoding
         return replace(self, pipeline=replace(self.pipeline, decoding=decoding, tile=tile or self.pipeline.tile))
+
+    def _class_named(self, name: str) -> str:
+        if not (matches := match_classes([str(name)], self.card)):
+            raise unknown_name("class", str(name), self.classes)
+        return self.classes[matches[0]]
 
     def report_truncation(self, result: Result | None) -> None:
         """Say, once, that the limit on detections has cut a result short."""
@@ -80,35 +99,38 @@ class Model:
         self,
         images: ImageSource,
         *,
-        conf: float | None = None,
+        conf: Conf | None = None,
         iou: float | None = None,
         max_detections: int | None = None,
         tile: int | None = None,
+        classes: Classes | None = None,
     ) -> Result: ...
     @overload
     def __call__(
         self,
         images: ImageList,
         *,
-        conf: float | None = None,
+        conf: Conf | None = None,
         iou: float | None = None,
         max_detections: int | None = None,
         tile: int | None = None,
+        classes: Classes | None = None,
     ) -> list[Result]: ...
     def __call__(
         self,
         images: ImageSource | ImageList,
         *,
-        conf: float | None = None,
+        conf: Conf | None = None,
         iou: float | None = None,
         max_detections: int | None = None,
         tile: int | None = None,
+        classes: Classes | None = None,
     ) -> Result | list[Result]:
         """Classify or detect.
 
         Args:
             images: A path, a PIL image or an RGB uint8 array, or a list of them.
-            conf, iou, max_detections, tile: As for `load`, for this call alone.
+            conf, iou, max_detections, tile, classes: As for `load`, for this call alone.
 
         Returns:
             A `Detections` or a `Classification`; for a list, a list of them.
@@ -116,7 +138,7 @@ class Model:
         Raises:
             FovealError: An image cannot be read.
         """
-        model = self.with_options(conf=conf, iou=iou, max_detections=max_detections, tile=tile)
+        model = self.with_options(conf=conf, iou=iou, max_detections=max_detections, tile=tile, classes=classes)
         sources = images if isinstance(images, list | tuple) else [images]
         pending = model.pipeline.map(
             sources,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import batched, chain
 from typing import NamedTuple
 
@@ -57,6 +58,10 @@ class Pipeline:
     decoding: Decoding
     tile: int | None = None
 
+    @cached_property
+    def _lowest_conf(self) -> float:
+        return min(self.decoding.thresholds(self.card.classes)) if self.decoding.class_conf else self.decoding.conf
+
     def map[Item, Done](
         self,
         items: Iterable[Item],
@@ -89,7 +94,7 @@ class Pipeline:
             prepared = self._preprocess(image, keep_pixels=True)
         except FovealError as error:
             return Outcome(error, image)
-        (output,) = runner(prepared.network_input[None], self.decoding.conf)
+        (output,) = runner(prepared.network_input[None], self._lowest_conf)
         return Outcome(self._decode(output, prepared.size), prepared.image)
 
     def _map_batches[Item, Done](
@@ -109,7 +114,7 @@ class Pipeline:
 
         def engine_stage(batch: Sequence[_Prepared[Item]]) -> list[_Inferred[Item]]:
             inputs = [each.network_input for _, each in batch if isinstance(each, _Preprocessed)]
-            outputs = iter(runner(np.stack(inputs), self.decoding.conf) if inputs else [])
+            outputs = iter(runner(np.stack(inputs), self._lowest_conf) if inputs else [])
             return [(item, each, next(outputs) if isinstance(each, _Preprocessed) else None) for item, each in batch]
 
         def sink_stage(inferred: _Inferred[Item]) -> Done:
@@ -127,7 +132,7 @@ class Pipeline:
         for batch in batched(windows, self.engine.batch_size, strict=False):
             crops = [pixels[y1:y2, x1:x2] for x1, y1, x2, y2 in batch]
             inputs = np.stack([preprocess(crop, self.card.preprocessing) for crop in crops])
-            for crop, output in zip(crops, runner(inputs, self.decoding.conf), strict=True):
+            for crop, output in zip(crops, runner(inputs, self._lowest_conf), strict=True):
                 found = self._decode(output, image_size(crop))
                 assert isinstance(found, Detections)
                 parts.append(found)

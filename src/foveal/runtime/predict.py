@@ -2,26 +2,26 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from foveal import distributed
 from foveal.arrays import ImageArray
-from foveal.card import SizeLike
+from foveal.card import Conf, SizeLike
 from foveal.data.images import encode_image, unread_frames
 from foveal.data.sources import Source, SourceLike, expand_sources
 from foveal.data.video import Frame, VideoReader
 from foveal.data.video_writer import VideoWriter
-from foveal.errors import FovealError, UsageError
+from foveal.errors import FovealError, UsageError, require_range
 from foveal.files import StrPath
 from foveal.outputs import OutputFolder
 from foveal.progress import log, log_local, with_progress
 from foveal.results import Result
 from foveal.runtime.draw import draw
 from foveal.runtime.load import Backend, load
-from foveal.runtime.model import Model
+from foveal.runtime.model import Classes, Model
 from foveal.runtime.pipeline import MIN_FOR_THROUGHPUT, Outcome, Pipeline
 from foveal.runtime.sinks import output_names
 from foveal.weights.resolve import ModelLike
@@ -36,6 +36,7 @@ class Prediction:
         frame: The frame's number, from 0. An image has none.
         result, error: A file that cannot be read has an `error` and no `result`.
         time: The frame's time in seconds.
+        pixels: The frame's RGB pixels. Only `stream` gives them, since a list of them would fill the memory.
 
     Example:
         >>> (prediction,) = foveal.predict("foveal-n", "absent.jpg")
@@ -48,6 +49,7 @@ class Prediction:
     result: Result | None
     error: FovealError | None = None
     time: float | None = None
+    pixels: ImageArray | None = field(default=None, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """As `foveal predict --json` prints it."""
@@ -64,11 +66,13 @@ class _Job(NamedTuple):
 def predict(
     model: ModelLike | Model,
     *sources: SourceLike,
-    conf: float | None = None,
+    conf: Conf | None = None,
     iou: float | None = None,
     max_detections: int | None = None,
     size: SizeLike | None = None,
     tile: int | None = None,
+    classes: Classes | None = None,
+    every: int = 1,
     save: StrPath | None = None,
     backend: Backend = "auto",
 ) -> list[Prediction]:
@@ -77,7 +81,8 @@ def predict(
     Args:
         model: A loaded model, or what `load` takes.
         *sources: Images, folders, globs, videos or camera numbers, or lists of them.
-        conf, iou, max_detections, size, tile, backend: As for `load`.
+        conf, iou, max_detections, size, tile, classes, backend: As for `load`.
+        every: Of a video, take only every so many frames.
         save: A folder for drawn images and videos.
 
     Returns:
@@ -90,25 +95,29 @@ def predict(
         >>> [len(each.result) for each in foveal.predict("foveal-n", "photo.jpg", save="drawn")]
         [1]
     """
-    loaded = load(model, backend=backend, size=size, conf=conf, iou=iou, max_detections=max_detections, tile=tile)
-    return list(stream(loaded, *sources, save=save))
+    loaded = load(
+        model, backend=backend, size=size, conf=conf, iou=iou, max_detections=max_detections, tile=tile, classes=classes
+    )
+    return [replace(each, pixels=None) for each in stream(loaded, *sources, every=every, save=save)]
 
 
 def stream(
     model: ModelLike | Model,
     *sources: SourceLike,
-    conf: float | None = None,
+    conf: Conf | None = None,
     iou: float | None = None,
     max_detections: int | None = None,
     size: SizeLike | None = None,
     tile: int | None = None,
+    classes: Classes | None = None,
+    every: int = 1,
     save: StrPath | None = None,
     backend: Backend = "auto",
 ) -> Generator[Prediction]:
     """`predict`, one image or frame at a time, using all cores and constant memory.
 
     Args:
-        model, *sources, conf, iou, max_detections, size, tile, save, backend: As for `predict`.
+        model, *sources, conf, iou, max_detections, size, tile, classes, every, save, backend: As for `predict`.
 
     Yields:
         A prediction for each image and frame, in order. A video is only saved if it is read to its end.
@@ -123,10 +132,13 @@ def stream(
     """
     if not sources:
         raise UsageError("Give an image, a folder, a glob, a video or a camera number.")
+    require_range("every", every, 1)
     folder = None if save is None else OutputFolder(Path(save))
     jobs = distributed.shard(distributed.on_rank_zero(lambda: _plan_jobs(sources, folder)))
-    loaded = load(model, backend=backend, size=size, conf=conf, iou=iou, max_detections=max_detections, tile=tile)
-    with closing(_run_jobs(loaded.pipeline, jobs, folder)) as predictions:
+    loaded = load(
+        model, backend=backend, size=size, conf=conf, iou=iou, max_detections=max_detections, tile=tile, classes=classes
+    )
+    with closing(_run_jobs(loaded.pipeline, jobs, folder, every)) as predictions:
         for prediction in predictions:
             loaded.report_truncation(prediction.result)
             yield prediction
@@ -140,13 +152,15 @@ def _plan_jobs(sources: Sequence[SourceLike], folder: OutputFolder | None) -> li
     return list(map(_Job, expanded, names, strict=True))
 
 
-def _run_jobs(pipeline: Pipeline, jobs: Sequence[_Job], folder: OutputFolder | None) -> Generator[Prediction]:
+def _run_jobs(
+    pipeline: Pipeline, jobs: Sequence[_Job], folder: OutputFolder | None, every: int
+) -> Generator[Prediction]:
     for kind, group in groupby(jobs, lambda job: job.source.kind):
         if kind == "image":
             yield from _predict_images(pipeline, list(group), folder)
         else:
             for job in group:
-                yield from _predict_video(pipeline, job, folder)
+                yield from _predict_video(pipeline, job, folder, every)
 
 
 def _predict_images(pipeline: Pipeline, jobs: Sequence[_Job], folder: OutputFolder | None) -> Iterator[Prediction]:
@@ -164,23 +178,25 @@ def _predict_images(pipeline: Pipeline, jobs: Sequence[_Job], folder: OutputFold
     return with_progress(predictions, "Predicting", len(jobs))
 
 
-def _predict_video(pipeline: Pipeline, job: _Job, folder: OutputFolder | None) -> Iterator[Prediction]:
+def _predict_video(pipeline: Pipeline, job: _Job, folder: OutputFolder | None, every: int) -> Iterator[Prediction]:
     path, is_camera = job.source.path, job.source.kind == "camera"
 
     def sink(frame: Frame, outcome: Outcome) -> tuple[Prediction, ImageArray | None]:
-        prediction = Prediction(path, frame.number, outcome.unwrap(), time=frame.time)
+        prediction = Prediction(path, frame.number, outcome.unwrap(), time=frame.time, pixels=frame.pixels)
         return prediction, draw(frame.pixels, outcome.unwrap()) if folder else None
 
     try:
-        with VideoReader(int(path) if is_camera else Path(path)) as video, ExitStack() as saving:
+        with VideoReader(int(path) if is_camera else Path(path), every) as video, ExitStack() as saving:
             writer = None
             results = pipeline.map(video, source=lambda frame: frame.pixels, sink=sink, throughput=not is_camera)
             try:
-                for prediction, drawn in with_progress(results, "Predicting", video.frame_count):
+                for prediction, drawn in with_progress(
+                    results, "Predicting", video.frame_count and video.frame_count // every
+                ):
                     if folder and drawn is not None:
                         if writer is None:
                             temporary = saving.enter_context(folder.atomic_path(job.output_name))
-                            writer = saving.enter_context(VideoWriter(temporary.absolute(), video.rate))
+                            writer = saving.enter_context(VideoWriter(temporary.absolute(), video.rate / every))
                         writer.write(drawn, prediction.time)
                     yield prediction
             except KeyboardInterrupt, SystemExit, GeneratorExit:

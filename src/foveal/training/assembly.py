@@ -60,7 +60,7 @@ def fit(
         trainer = Trainer(network, config, torch.device(device))
         if checkpoint:
             trainer.load_state_dict(checkpoint.tensors)
-        validator = Validator(config.card, dataset, splits.val, device)
+        validator = Validator(config.card, dataset, [each.with_unlabelled_as_crowds() for each in splits.val], device)
         loop = TrainingLoop(state, loader, trainer, validator, Checkpointer(folder, state, trainer, graph), started)
         loop.run(validate_first=knows_classes)
     return state

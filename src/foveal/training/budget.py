@@ -1,7 +1,9 @@
 """How far a run has come through its epochs or its minutes."""
 
 import math
+import statistics
 import time
+from collections import deque
 
 from foveal.training.config import RunState
 from foveal.training.validator import Validator
@@ -22,7 +24,7 @@ class Budget:
         self._state, self._validator = state, validator
         self._total_steps = state.config.epochs and state.config.epochs * steps_per_epoch
         self._origin = started - state.seconds
-        self._timed_steps = 0
+        self._recent_steps: deque[float] = deque(maxlen=15)
         self.step_seconds = 0.0
 
     @property
@@ -38,8 +40,9 @@ class Budget:
         return time.monotonic() - self._origin
 
     def record_step(self, seconds: float) -> None:
-        self._timed_steps += 1
-        self.step_seconds += (seconds - self.step_seconds) / min(self._timed_steps, 10)
+        self._recent_steps.append(seconds)
+        if len(self._recent_steps) > 2:  # the first ones prepare kernels and fill caches
+            self.step_seconds = statistics.median(self._recent_steps)
 
     def progress(self, step: int) -> float:
         config = self._state.config

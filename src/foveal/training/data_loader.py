@@ -115,7 +115,7 @@ class DataLoader:
         return rng.permutation(np.column_stack([indices, np.arange(count) - np.searchsorted(indices, indices)]))
 
     def _example(self, index: int) -> Example:
-        sample = self.samples[index]
+        sample = self.samples[index].with_unlabelled_as_crowds()
         assert sample.size
         pixels = self._cache.get(index)
         if pixels is None:
@@ -138,12 +138,12 @@ def collate_boxes(examples: Sequence[Example]) -> BoxTargets:
     most_crowds = max(int(example.crowd.sum()) for example in examples)
     shape = len(examples), max(1, *counts)
     boxes, class_ids, weights = np.zeros((*shape, 4), np.float32), np.zeros(shape, int), np.zeros(shape, np.float32)
-    crowds = np.zeros((len(examples), most_crowds, 4), np.float32)
+    crowds = np.zeros((len(examples), most_crowds, 5), np.float32)
     for row, (example, count) in enumerate(zip(examples, counts, strict=True)):
         boxes[row, :count] = example.boxes[~example.crowd]
         class_ids[row, :count] = example.class_ids[~example.crowd]
         weights[row, :count] = 1
-        crowds[row, : example.crowd.sum()] = example.boxes[example.crowd]
+        crowds[row, : example.crowd.sum()] = np.column_stack([example.boxes, example.class_ids])[example.crowd]
     return BoxTargets(Objects(*map(torch.from_numpy, (boxes, class_ids, weights))), counts, torch.from_numpy(crowds))
 
 

@@ -27,7 +27,7 @@ SMALL_OBJECT_PIXELS, TINY_OBJECT_PIXELS = 32, 14
 MAX_QUICK_SIDE, MAX_SIDE = 576, 2048
 CROP_SIDE = 256
 MAX_ASPECT = 8
-FINETUNE_LR, GENTLE_LR = 0.012, 0.006
+FINETUNE_LR, GENTLE_LR = 0.009, 0.006
 """For a detector whose neck is trained, and for a module of which it is unknown whether it is."""
 
 

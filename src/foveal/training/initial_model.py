@@ -95,7 +95,7 @@ def initial_model(ref: ModelRef, dataset: Dataset, options: BuildOptions, *, pre
         old,
         classes=tuple(dataset.classes),
         original_ids=original_ids,
-        decoding=replace(old.decoding, voc_shift=0),
+        decoding=replace(old.decoding, voc_shift=0, class_conf={}),
         origin=f"{ref.name} ({old.origin})",
     )
     if card.classes != old.classes:

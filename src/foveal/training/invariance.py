@@ -32,7 +32,8 @@ MAX_CLASSES = 150
 """Of more, only the commonest are tested."""
 MIN_ACCURACY = 0.75
 """A pair that the probe tells apart less well may differ by anything."""
-MIN_DROP, MIN_Z_SCORE = 0.1, 2.5
+MIN_DROPS, MIN_Z_SCORE = {"mirror": 0.2, "colour": 0.1}, 2.5
+"""Of a pair's accuracy. Mirroring turns a class into another or does not, while colour jitter may only blur them."""
 _OBJECT_SIZE, _PHOTO_SIZE = (64, 64), (128, 128)
 
 
@@ -57,8 +58,10 @@ def probe_augmentations(samples: Sequence[Sample], classes: Sequence[str], level
     extractor = nn.Sequential(Normalise(file.card), fuse(load_network(file).get_submodule("backbone")))
     plain, mirrored, recoloured = (_features(extractor, each) for each in (images, images[:, :, ::-1], jittered))
     baseline, *augmented = _leave_one_out_scores(plain, class_ids, [plain, mirrored, recoloured])
-    verdicts = (_judge(baseline, scores, class_ids, classes) for scores in augmented)
-    return dict(zip(["mirror", "colour"], verdicts, strict=True))
+    return {
+        name: _judge(baseline, scores, class_ids, classes, min_drop)
+        for (name, min_drop), scores in zip(MIN_DROPS.items(), augmented, strict=True)
+    }
 
 
 def _choose_examples(samples: Sequence[Sample]) -> dict[Sample, list[tuple[int, int]]]:
@@ -125,7 +128,9 @@ def _leave_one_out_scores(plain: FloatArray, class_ids: IntArray, versions: Sequ
     return scores
 
 
-def _judge(baseline: FloatArray, augmented: FloatArray, class_ids: IntArray, classes: Sequence[str]) -> Verdict:
+def _judge(
+    baseline: FloatArray, augmented: FloatArray, class_ids: IntArray, classes: Sequence[str], min_drop: float
+) -> Verdict:
     def is_right(scores: FloatArray) -> FloatArray:
         """Whether each example's own class beats each other one."""
         return (np.take_along_axis(scores, class_ids[:, None], 1) > scores).astype(float)
@@ -142,7 +147,7 @@ def _judge(baseline: FloatArray, augmented: FloatArray, class_ids: IntArray, cla
 
     changed = max(pairs, key=lambda pair: (lost[pair] - gained[pair]) / counts[pair])
     drop = lost[changed] - gained[changed]
-    if drop >= max(MIN_DROP * counts[changed], MIN_Z_SCORE * math.sqrt(lost[changed] + gained[changed])):
+    if drop >= max(min_drop * counts[changed], MIN_Z_SCORE * math.sqrt(lost[changed] + gained[changed])):
         return Verdict(False, f"it confuses {classes[changed[0]]} with {classes[changed[1]]}")
     hardest = min(pairs, key=lambda pair: right[pair] / counts[pair])
     if right[hardest] < MIN_ACCURACY * counts[hardest]:

@@ -139,7 +139,8 @@ class TrainingLoop:
         if self.state.best is None or scores.fitness >= self.state.best["headline"]:
             self.checkpointer.save_model(scores, row | metrics)
             extras = {"headline": scores.fitness, "images": len(scores.samples), "interval": list(scores.interval)}
-            self.state.best, self._best_scores = row | metrics | extras, scores
+            per_class = self.checkpointer.with_precision_and_recall(scores).per_class
+            self.state.best, self._best_scores = row | metrics | extras | {"per_class": per_class}, scores
         return metrics
 
     def _stop_early(self) -> None:

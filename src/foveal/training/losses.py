@@ -58,9 +58,11 @@ def multibox_loss(network: Detector, output: DetectorOutput, targets: BoxTargets
             target_boxes[row] = boxes[matched_box]
     is_positive = labels > 0
 
-    logits = output.logits.float().flatten(0, 1)
-    loss_cls = functional.cross_entropy(logits, labels.flatten(), reduction="none").view_as(labels)
-    is_negative = ~is_positive & ~_in_crowds(output.priors, targets.crowds)
+    logits, is_negative = output.logits.float(), ~is_positive
+    loss_cls = functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="none").view_as(labels)
+    if targets.crowds.shape[1]:  # in a crowd, its class is as right as the background
+        is_right = functional.pad(_in_crowds(output.priors, targets.crowds, logits.shape[2] - 1), (1, 0), value=True)
+        loss_cls = loss_cls.where(is_positive, logits.logsumexp(2) - logits.where(is_right, -torch.inf).logsumexp(2))
     hardness_rank = loss_cls.detach().where(is_negative, -1).argsort(dim=1, descending=True, stable=True).argsort(1)
     negative_counts = NEGATIVES_PER_POSITIVE * is_positive.sum(1, keepdim=True).clamp(min=1)
     is_hard_negative = is_negative & (hardness_rank < negative_counts)
@@ -71,7 +73,7 @@ def multibox_loss(network: Detector, output: DetectorOutput, targets: BoxTargets
 
 
 def task_aligned_loss(network: Detector, output: DetectorOutput, targets: BoxTargets) -> Loss:
-    """The compact detectors' loss. Crowds are not taught as background."""
+    """The compact detectors' loss. A crowd is not taught as background for its class."""
     boxes, logits = network.boxes(output), output.logits.float()
     # A CPU is quickest one image at a time, without padding, and a GPU with as many as fit.
     pairs_per_image = targets.objects.weights.shape[1] * len(output.priors)
@@ -82,7 +84,10 @@ def task_aligned_loss(network: Detector, output: DetectorOutput, targets: BoxTar
         objects = targets.objects.select((rows, slice(max(1, *targets.counts[rows]))))
         parts.append(assign_task_aligned(boxes[rows], logits[rows], output.priors, objects))
     assigned = concatenate(parts, dim=0)
-    is_counted = (assigned.weights > 0) | ~_in_crowds(output.priors, targets.crowds)
+    is_counted = None
+    if targets.crowds.shape[1]:
+        is_own = functional.one_hot(assigned.class_ids, logits.shape[2]).bool() & (assigned.weights[..., None] > 0)
+        is_counted = is_own | ~_in_crowds(output.priors, targets.crowds, logits.shape[2])
     loss_cls, loss_box = assigned_losses(boxes, logits, assigned, is_counted)
     return Loss(loss_cls + BOX_LOSS_WEIGHT * loss_box, assigned.weights.sum())
 
@@ -92,13 +97,13 @@ def assigned_losses(
 ) -> tuple[Tensor, Tensor]:
     """Binary cross-entropy against the assigned scores, and GIoU loss weighted by them. Both are sums."""
     target_scores = torch.zeros_like(logits).scatter(2, assigned.class_ids[..., None], assigned.weights[..., None])
-    prior_weights = None if is_counted is None else is_counted[..., None].float()
+    prior_weights = None if is_counted is None else is_counted.float()
     loss_cls = functional.binary_cross_entropy_with_logits(logits, target_scores, prior_weights, reduction="sum")
     return loss_cls, (giou_loss(boxes, assigned.boxes) * assigned.weights).sum()
 
 
-def _in_crowds(priors: Tensor, crowds: Tensor) -> Tensor:
-    """Whether each prior's centre lies in a crowd, shape (N, P)."""
+def _in_crowds(priors: Tensor, crowds: Tensor, classes: int) -> Tensor:
+    """Whether each prior's centre lies in a crowd of each class, shape (N, P, classes)."""
     centres = priors[:, :2]
-    is_inside = (centres > crowds[:, :, None, :2]) & (centres < crowds[:, :, None, 2:])
-    return is_inside.all(3).any(1)
+    is_inside = ((centres > crowds[:, :, None, :2]) & (centres < crowds[:, :, None, 2:4])).all(3)
+    return is_inside.float().mT @ functional.one_hot(crowds[..., 4].long(), classes).float() > 0

@@ -14,7 +14,7 @@ from foveal.training.recipes import Recipe
 from foveal.weights.transfer import class_head_names
 
 BACKBONE_LR_RATIO, ADAMW_LR_RATIO = 0.07, 0.2
-TRAINED_NECK_LR_RATIO = 0.2
+TRAINED_NECK_LR_RATIO = 0.27
 """The backbone's ratio where the neck is trained too, and so has a lower learning rate itself."""
 BACKBONE_UPDATE_INTERVAL = 4
 """A pretrained backbone's kernels move at every fourth step, by four steps' worth, since Muon's update is costly."""

@@ -67,20 +67,24 @@ def _random_iou_crop(example: Example, rng: np.random.Generator) -> Example:
     """SSD's crop, which overlaps every box by a random least IoU. It keeps the boxes whose centres it holds."""
     size = image_size(example.pixels)
     centres = (example.boxes[:, :2] + example.boxes[:, 2:]) / 2
-    while len(example.boxes) and (min_iou := _CROP_MIN_IOUS[rng.integers(len(_CROP_MIN_IOUS))]) is not None:
+    while not example.crowd.all() and (min_iou := _CROP_MIN_IOUS[rng.integers(len(_CROP_MIN_IOUS))]) is not None:
         scales = rng.uniform(0.3, 1, _CROP_TRIES)
         stretches = np.sqrt(rng.uniform(np.maximum(0.5, scales**2), np.minimum(2, scales**-2)))
         sides = (np.column_stack([scales * stretches, scales / stretches]) * size).astype(int).clip(1)
         corners = rng.integers(size - sides + 1)
         crops = normalise_boxes(np.hstack([corners, corners + sides]).astype(float), size)
         holds_centre = ((centres > crops[:, None, :2]) & (centres < crops[:, None, 2:])).all(2)
-        is_valid = (box_iou(crops, example.boxes).min(1) >= min_iou) & holds_centre.any(1)
+        is_valid = (box_iou(crops, example.boxes[~example.crowd]).min(1) >= min_iou) & (
+            holds_centre & ~example.crowd
+        ).any(1)
         if is_valid.any():
             first = is_valid.argmax()
             (x, y), (width, height) = corners[first], sides[first]
             boxes = shift_boxes(denormalise_boxes(example.boxes, size), -x, -y)
             cropped = example._replace(pixels=example.pixels[y : y + height, x : x + width])
-            return cropped.with_boxes(normalise_boxes(boxes, (width, height)).clip(0, 1), holds_centre[first])
+            return cropped.with_boxes(
+                normalise_boxes(boxes, (width, height)).clip(0, 1), holds_centre[first] | example.crowd
+            )
     return example
 
 

@@ -46,6 +46,16 @@ def settle_unlabelled(dataset: Dataset, choice: Unlabelled | None) -> Dataset:
     return without_empty_splits(dataset)
 
 
+def _cover_classes(
+    train: list[Sample], val: list[Sample], report: CheckReport, seed: int
+) -> tuple[list[Sample], list[Sample]]:
+    """Where only some of the joined data sets have a `val` split, the others give a tenth if they bring new classes."""
+    unscored = set.intersection(*map(set, {sample.unlabelled_class_ids for sample in val}))
+    others = [sample for sample in train if not unscored <= set(sample.unlabelled_class_ids)]
+    aside = set(set_aside(others, report.twins, seed) if others else [])
+    return [sample for sample in train if sample not in aside], val + [sample for sample in others if sample in aside]
+
+
 def choose_splits(report: CheckReport, seed: int, resumed: Card | None = None) -> Splits:
     """Without a `val` split, a tenth of each class is set aside. `test` is never used.
 
@@ -56,7 +66,7 @@ def choose_splits(report: CheckReport, seed: int, resumed: Card | None = None) -
     if dataset.task == "classify" and len(dataset.classes) < 2:
         raise FovealError(f"{dataset.path}: has the one class {dataset.classes[0]!r}. Add labels, or another class.")
     if "train" in splits and "val" in splits:
-        return Splits(dataset, splits["train"], splits["val"], False, report.levels)
+        return Splits(dataset, *_cover_classes(splits["train"], splits["val"], report, seed), False, report.levels)
     if "train" not in splits and "test" in splits:
         raise FovealError(f"{dataset.path}: has no train split, only {' and '.join(splits)}. Name one `train`.")
     samples = splits.get("train") or splits["val"]

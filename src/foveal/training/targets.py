@@ -32,7 +32,8 @@ class BoxTargets(NamedTuple):
 
     Attributes:
         counts: Each image's number of objects, which come before its padding.
-        crowds: Regions that are neither object nor background, padded with empty boxes. Shape (N, M, 4).
+        crowds: Regions where a class is neither object nor background: a box and a class id, padded with empty boxes.
+            Shape (N, M, 5).
     """
 
     objects: Objects

@@ -1,5 +1,7 @@
 """`foveal train`: from a folder of labelled images to a model file."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,10 +11,11 @@ from torch import nn
 from foveal import caller, distributed, machine
 from foveal.caller import option
 from foveal.card import SizeLike, parse_size
+from foveal.data.merge import merge
 from foveal.data.read import read
-from foveal.data.sample import Problem
+from foveal.data.sample import Dataset, Problem
 from foveal.data.verify import log_problems, verify
-from foveal.errors import FovealError, memory_errors
+from foveal.errors import FovealError, UsageError, memory_errors
 from foveal.files import CHECKPOINT_FILE, MODEL_FILE, StrPath
 from foveal.models import custom
 from foveal.models.registry import BuildOptions
@@ -66,9 +69,10 @@ class TrainResult:
 
 
 def train(
-    data: StrPath,
-    *,
+    data: StrPath | Sequence[StrPath],
+    *more_data: StrPath,
     out: StrPath,
+    val: StrPath | None = None,
     model: ModelLike | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
@@ -90,7 +94,10 @@ def train(
     """Train a classifier or a detector. Whatever is not given is chosen from the data and the machine, and printed.
 
     Args:
-        data, images: As for `read_dataset`.
+        data, *more_data: Data sets, as for `read_dataset`. Their classes are matched by name, and a class that one
+            does not label is not background there.
+        images: As for `read_dataset`.
+        val: A data set to validate on, in place of the data's own `val` split.
         unlabelled: Whether YOLO images without a label file are `background`, or are to `skip`. By default a few are
             background, and many are refused.
         out: The run's folder. It gets the best model as `model.safetensors`.
@@ -149,7 +156,8 @@ def train(
                 return _result(given, folder, checkpoint.state, [])
 
         unlabelled = checkpoint.state.config.unlabelled if checkpoint else unlabelled
-        report = verify(settle_unlabelled(read(data, images, trust_sizes=False), unlabelled))
+        paths = [*([data] if isinstance(data, str | os.PathLike) else data), *more_data]
+        report = verify(_read_data(paths, val, images, unlabelled))
         log_problems(report.problems)
         if checkpoint:
             config = checkpoint.state.config
@@ -157,12 +165,23 @@ def train(
             has_same_classes = tuple(report.dataset.classes) == config.card.classes
             if not has_same_classes or config.data_digest not in (None, splits.digest()):
                 cure = f"Start a new run from it, with {option('model')}."
-                raise FovealError(f"{data}: not the data that {folder.path} began with. {cure}")
+                raise FovealError(f"{report.dataset.path}: not the data that {folder.path} began with. {cure}")
         else:
             splits = choose_splits(report, seed or 0)
         with machine.torch_threads(), memory_errors(f"Try a smaller {option('batch')} or {option('size')}"):
             state = fit(given, splits, folder, checkpoint, started)
         return _result(given, folder, state, report.problems)
+
+
+def _read_data(
+    paths: Sequence[StrPath], val: StrPath | None, images: StrPath | None, unlabelled: Unlabelled | None
+) -> Dataset:
+    def read_one(path: StrPath) -> Dataset:
+        return settle_unlabelled(read(path, images, trust_sizes=False), unlabelled)
+
+    if not paths:
+        raise UsageError("Give a data set to train on.")
+    return merge(list(map(read_one, paths)), None if val is None else read_one(val))
 
 
 def _checkpoint_to_resume(folder: RunFolder) -> Checkpoint | None:

@@ -134,9 +134,9 @@ def _random_affine(
 def _random_origin(example: Example, context: TransformContext, extent: FloatArray, window: IntArray) -> FloatArray:
     """Where an image of this extent starts in a window. A crop is mostly placed on an object."""
     rng, weights, spare = context.rng, context.augmentation.class_weights, window - extent
-    if context.whole_size is None or not len(example.boxes) or rng.random() > FOCUS_PROBABILITY:
+    if context.whole_size is None or example.crowd.all() or rng.random() > FOCUS_PROBABILITY:
         return np.asarray(spare * rng.random(2))
-    chances = np.ones(len(example.boxes)) if weights is None else weights[example.class_ids]
+    chances = ~example.crowd * (1.0 if weights is None else weights.take(example.class_ids, mode="clip"))
     box = example.boxes[rng.choice(len(chances), p=chances / chances.sum())]
     at_start, at_end = -box[:2] * extent, window - box[2:] * extent
     origin = at_start + (at_end - at_start) * rng.random(2)

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 
-from msgspec.structs import replace
 from torch import nn
 
 from foveal.card import Card
@@ -22,9 +21,8 @@ class Validator:
 
     def __call__(self, network: nn.Module) -> Scores:
         started = time.monotonic()
-        decoding = replace(self.card.decoding, conf=self.card.decoding.scoring_conf)
         engine = TorchEngine(network, self.card, self.device, amp=True)
-        pipeline = Pipeline(self.card, engine, decoding)
+        pipeline = Pipeline(self.card, engine, self.card.decoding.for_scoring())
         scores = score_model(pipeline, self.dataset, self.samples)
         self.seconds = time.monotonic() - started
         return scores

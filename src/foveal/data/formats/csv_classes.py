@@ -66,6 +66,7 @@ def _classes(row: Row, columns: Sequence[int], header: Sequence[str]) -> list[st
     if len(columns) > 1:
         return [tidy(header[column]) for column in columns if _BINARY.get(row.cells[column].strip().lower())]
     name = re.sub(r"^(\d+)\.0$", r"\1", tidy(row.cells[columns[0]]))  # pandas writes 3.0 beside a missing value
+    name = re.sub(r"^'(?=[-+=@])", "", name)  # which keeps a spreadsheet from reading it as a formula
     return [name] if name else []
 
 

@@ -1,0 +1,1 @@
+"""Turning predictions into a data set that people can correct."""
