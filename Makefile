@@ -1,23 +1,25 @@
 # .venv is for development: an editable install on the Python in .python-version.
-# .venv-user is what users have: a plain `pip install .` on the latest Python.
+# .venv-base and .venv-latest are what users have on the latest Python: `pip install .`, without and with extras.
 DEV_PYTHON := $(shell cat .python-version)
 LATEST_PYTHON := 3.15
 INSTALL := -m pip install --quiet
-PYTEST := -m pytest -n auto --maxprocesses 4
+PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 PACKAGE := pyproject.toml $(shell find src -type f -not -name '*.pyc')
 
-.PHONY: demo test test-latest lint FORCE
+.PHONY: demo test test-base test-latest lint FORCE
 
-demo: .venv-user/installed
-	.venv-user/bin/python examples/demo.py runs/demo
+demo: .venv-base/installed
+	.venv-base/bin/python examples/demo.py runs/demo
 
 test: .venv/installed
 	OMP_NUM_THREADS=1 .venv/bin/python $(PYTEST)
 
+test-base: .venv-base/installed
+	.venv-base/bin/python tools/check_base.py
+
 # The extras and the checkpoint reader, as installed on the latest Python.
-test-latest: .venv-user/extras
-	.venv-user/bin/python --version | grep -F "Python $(LATEST_PYTHON)."
-	OMP_NUM_THREADS=1 .venv-user/bin/python $(PYTEST) -m latest
+test-latest: .venv-latest/installed
+	OMP_NUM_THREADS=1 .venv-latest/bin/python $(PYTEST) -m latest
 
 lint: .venv/installed
 	.venv/bin/python -m ruff check
@@ -27,17 +29,21 @@ lint: .venv/installed
 .venv/pyvenv.cfg: FORCE
 	@sh tools/make_venv.sh .venv $(DEV_PYTHON)
 
+# Most of PyTorch's files are never imported, so compiling them all would be wasted.
 .venv/installed: .venv/pyvenv.cfg pyproject.toml
-	.venv/bin/python $(INSTALL) --editable ".[dev,onnxruntime]"
+	.venv/bin/python $(INSTALL) --no-compile --editable ".[dev,onnxruntime]"
 	touch $@
 
-.venv-user/pyvenv.cfg: FORCE
-	@sh tools/make_venv.sh .venv-user $(LATEST_PYTHON) $(DEV_PYTHON)
+.venv-base/pyvenv.cfg: FORCE
+	@sh tools/make_venv.sh .venv-base $(LATEST_PYTHON) $(DEV_PYTHON)
 
-.venv-user/installed: .venv-user/pyvenv.cfg $(PACKAGE)
-	.venv-user/bin/python $(INSTALL) .
+.venv-base/installed: .venv-base/pyvenv.cfg $(PACKAGE)
+	.venv-base/bin/python $(INSTALL) .
 	touch $@
 
-.venv-user/extras: .venv-user/installed
-	.venv-user/bin/python $(INSTALL) ".[dev]"
+.venv-latest/pyvenv.cfg: FORCE
+	@sh tools/make_venv.sh .venv-latest $(LATEST_PYTHON)
+
+.venv-latest/installed: .venv-latest/pyvenv.cfg $(PACKAGE)
+	.venv-latest/bin/python $(INSTALL) --no-compile ".[dev]"
 	touch $@

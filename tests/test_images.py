@@ -71,7 +71,7 @@ def test_too_many_pixels_are_refused_from_the_header(tmp_path):
         read_image(tmp_path / "vast.ppm")
 
 
-@pytest.mark.parametrize("source", [np.zeros((4, 4, 3)), np.zeros((3, 8, 8), np.uint8), b"bytes"])
+@pytest.mark.parametrize("source", [np.zeros((4, 4, 3)), np.zeros((3, 8, 8), np.uint8), 7.5])
 def test_other_things_are_not_images(source):
     with pytest.raises(foveal.FovealError, match="uint8"):
         read_image(source)

@@ -44,7 +44,8 @@ def test_commands_run(page, request, tmp_path, monkeypatch, command):
     shapes(Path("my-photos"), "detect", train=8, val=4, test=2)
     Image.open(PHOTO).convert("RGB").save("photo.jpg")
     write_clip(Path("clip.mp4"))
-    if page.name == "export.md":
+    shapes(Path("more-photos"), "detect", train=4)
+    if page.name in ("export.md", "evaluation.md", "labelling.md"):
         Path("run").symlink_to(request.getfixturevalue("detector").parent)
     if page.name == "import.md":
         torch.save(authors_checkpoint("rfbnet300-vgg"), "RFBNet300_VOC_80_7.pth")

@@ -93,7 +93,5 @@ def test_a_shipped_graph_is_its_network_at_any_size(name, tmp_path):
     images = np.random.default_rng(0).integers(256, size=(2, 72, 100, 3), dtype=np.uint8)
     with torch.no_grad():
         wanted = EndToEnd(network.eval(), card)(torch.from_numpy(images))
-    for found, expected in zip(
-        compile_model(to_openvino(graph.SerializeToString()))(images).values(), wanted, strict=True
-    ):
+    for found, expected in zip(compile_model(to_openvino(graph))(images).values(), wanted, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4)

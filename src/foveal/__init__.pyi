@@ -34,9 +34,9 @@ from .results import Detections as Detections
 from .runtime.draw import draw as draw
 from .runtime.load import load as load
 from .runtime.model import Model as Model
-from .runtime.predict import Prediction as Prediction
 from .runtime.predict import predict as predict
 from .runtime.predict import stream as stream
+from .runtime.predictor import Prediction as Prediction
 from .training.train import TrainResult as TrainResult
 from .training.train import train as train
 from .weights.create import create as create

@@ -9,6 +9,7 @@ from types import ModuleType
 
 from foveal.caller import option
 
+_TRAIN_MODULES = "filelock huggingface_hub matplotlib onnx onnx_ir onnxscript timm torch torchvision"
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|(failed to|can't|cannot|could not) allocate|bad_alloc|insufficient memory|can't start new thread"
     r"|could not create a primitive$",
@@ -62,6 +63,17 @@ def import_extra(module: str, extra: str) -> ModuleType:
         lines = (line.partition(";") for line in requires("foveal") or [])
         packages = " ".join(f'"{package.strip()}"' for package, _, marker in lines if extra in marker)
         raise FovealError(f"This needs the {extra} extra. Run: pip install {packages}") from error
+
+
+@contextmanager
+def needing_torch() -> Iterator[None]:
+    """Name the `train` extra if one of its libraries is missing."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAIN_MODULES.split():
+            raise
+        raise FovealError('This needs PyTorch, from the train extra. Run: pip install "foveal[train]"') from error
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """What this process may use: cores, memory and a GPU. Nothing else in foveal asks the machine."""
 
 import ctypes
+import importlib.util
 import math
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,16 +12,32 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from foveal import distributed, forking
-from foveal.errors import FovealError, first_line
+from foveal.caller import option
+from foveal.errors import FovealError, UsageError, first_line, require_range
 from foveal.progress import log
 
+MAX_THREADS = 1024
 _CGROUP_ROOT, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_thread_limits: list[int] = []
 
 
 def cpu_count() -> int:
-    """This process's share of the cores, within a container's quota."""
+    """This process's share of the cores, within a container's quota, or the number that `using_threads` has set."""
+    if _thread_limits:
+        return _thread_limits[-1]
     cores = min(os.process_cpu_count() or 1, _cpu_quota())
     return max(1, math.ceil(cores) // distributed.local_world_size())
+
+
+@contextmanager
+def using_threads(threads: int | None) -> Iterator[None]:
+    """Within this block, all of foveal's work in this process uses so many threads. None changes nothing."""
+    require_range("threads", threads, 1, MAX_THREADS)
+    with ExitStack() as restore:
+        if threads is not None:
+            _thread_limits.append(threads)
+            restore.callback(_thread_limits.remove, threads)
+        yield
 
 
 def memory_bytes() -> int:
@@ -54,12 +72,12 @@ def _cgroup_values(controller: str, name: str) -> Iterator[str]:
 
 
 @contextmanager
-def torch_threads() -> Iterator[None]:
+def torch_threads(threads: int | None = None) -> Iterator[None]:
     """Within this block PyTorch keeps to a container's quota, and under torchrun uses more than its one thread."""
     import torch
 
     before = torch.get_num_threads()
-    wanted = cpu_count() if distributed.world_size() > 1 else min(before, cpu_count())
+    wanted = threads or (cpu_count() if distributed.world_size() > 1 or _thread_limits else min(before, cpu_count()))
     if forking.has_lost_torch_threads():
         wanted = 1
     with ExitStack() as restore:
@@ -71,7 +89,7 @@ def torch_threads() -> Iterator[None]:
 
 def cuda_device() -> str | None:
     """This process's NVIDIA GPU, if PyTorch can run on it."""
-    if not _has_cuda_driver():  # importing PyTorch takes longer than most predictions
+    if not _has_cuda_driver() or not importlib.util.find_spec("torch"):  # importing it outlasts most predictions
         return None
     import torch
 
@@ -84,10 +102,28 @@ def cuda_device() -> str | None:
     return f"cuda:{index}" if _runs_kernels(index) else None
 
 
-def training_device() -> str:
-    """An NVIDIA GPU, Apple's GPU or the CPU. Apple's cannot be shared among processes."""
+def gpu_for(device: str) -> str | None:
+    """The GPU that `device` means, or None for the CPU. `auto` takes an NVIDIA GPU if there is one."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,3})?", str(device)):
+        raise UsageError(f"{option('device')} takes auto, cpu, cuda, cuda:N or mps, not {device!r}.")
+    if (device := str(device)) in ("auto", "cpu"):
+        return cuda_device() if device == "auto" else None
     import torch
 
+    if device == "cuda" and (gpu := cuda_device()):
+        return gpu
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] + ["mps"] * torch.backends.mps.is_available()
+    if device not in gpus:
+        raise FovealError(f"PyTorch finds no {device} here. Choose from: {', '.join(['cpu', *gpus])}.")
+    return device
+
+
+def training_device(device: str = "auto") -> str:
+    """By default an NVIDIA GPU, Apple's GPU or the CPU. Apple's cannot be shared among processes."""
+    import torch
+
+    if device != "auto":
+        return gpu_for(device) or "cpu"
     has_mps = torch.backends.mps.is_available() and distributed.world_size() == 1
     return cuda_device() or ("mps" if has_mps else "cpu")
 

@@ -1,13 +1,14 @@
 """The command: parse, call the API, print."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from foveal import caller, distributed
 from foveal.cli import process
-from foveal.errors import FovealError, UsageError, first_line, memory_errors
+from foveal.errors import FovealError, UsageError, first_line, memory_errors, needing_torch
 from foveal.progress import log_local
 
 
@@ -23,11 +24,11 @@ def run(arguments: Sequence[str]) -> int:
         from foveal.cli.verbs import app
 
         try:
-            with memory_errors("Close other programs, or give it less to do at once"):
+            with memory_errors("Close other programs, or give it less to do at once"), needing_torch():
                 status: int | None = app(list(arguments), print_error=False, exit_on_error=False)
             sys.stdout.flush()
         except CycloptsError as error:
-            log_local(" ".join(str(error).split()))
+            log_local(re.sub(r"(?<=://)\S+", "...", " ".join(str(error).split())))  # a URL may hold a password
             return 2
         except FovealError as error:
             log_local(error)

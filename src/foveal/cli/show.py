@@ -12,7 +12,7 @@ from foveal.files import REPORT_FILE
 from foveal.progress import log_local, printable
 
 if TYPE_CHECKING:
-    from foveal.runtime.predict import Prediction
+    from foveal.runtime.predictor import Prediction
 
 Facts = Mapping[str, Any]
 _FEW_IMAGES = 100

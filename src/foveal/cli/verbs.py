@@ -19,11 +19,13 @@ Conf = Annotated[
     Parameter(help="Keep detections that score above X, or by class as NAME=X. The model has its own thresholds."),
 ]
 Data = Annotated[str, Parameter(help="A data set's folder, or its annotation file.")]
+Device = Annotated[str, Parameter(help="cpu, cuda, cuda:N or mps. By default a GPU if there is one.")]
 Images = Annotated[str | None, Parameter(help="The images' folder, if they lie apart from the labels.")]
 Iou = Annotated[float | None, Parameter(help="NMS drops the weaker of two boxes of one class that overlap by more.")]
 Json = Annotated[bool, Parameter(help="Print results as JSON, alone on stdout.")]
 Model = Annotated[str, Parameter(help="A name from `foveal models`, a model file, a run folder or an export.")]
 Size = Annotated[str | None, Parameter(help="The network's input, N or WxH.")]
+Threads = Annotated[int | None, Parameter(help="How many to use. By default, one for each core.")]
 Tile = Annotated[int | None, Parameter(help="Also look at tiles of this many pixels, to find small objects.")]
 
 app = App(
@@ -48,8 +50,11 @@ def predict(
     tile: Tile = None,
     classes: Classes = None,
     every: int = 1,
+    track: bool = False,
     save: str | None = None,
     backend: Backend = "auto",
+    device: Device = "auto",
+    threads: Threads = None,
     json: Json = False,
 ) -> int:
     """Classify or detect in images and videos.
@@ -57,9 +62,10 @@ def predict(
     Example: `foveal predict foveal-s photos/ --save drawn`
 
     Args:
-        sources: Images, folders, globs, videos or camera numbers.
+        sources: Images, folders, globs, videos, streams' URLs or camera numbers.
         max_detections: The most detections per image. The model has its own default.
         every: Of a video, take only every so many frames.
+        track: Give each object an id that it keeps through a video, or through a folder of frames.
         save: A folder for drawn images and videos.
     """
     predictions = foveal.stream(
@@ -72,8 +78,11 @@ def predict(
         tile=tile,
         classes=classes,
         every=every,
+        track=track,
         save=save,
         backend=backend,
+        device=device,
+        threads=threads,
     )
     with closing(predictions):
         return show.predictions(predictions, json)
@@ -102,6 +111,8 @@ def train(
     colour: Annotated[bool | None, Parameter(negative="--no-colour")] = None,
     backbone: str | None = None,
     no_pretrained: bool = False,
+    device: Device = "auto",
+    threads: Threads = None,
     json: Json = False,
 ) -> None:
     """Train on labelled images. Whatever is not given is chosen from the data and the machine.
@@ -148,6 +159,8 @@ def train(
         colour=colour,
         backbone=backbone,
         pretrained=not no_pretrained,
+        device=device,
+        threads=threads,
     )
     show.result(trained.to_dict(), show.training, json)
 
@@ -165,6 +178,8 @@ def evaluate(
     conf: Conf = None,
     iou: Iou = None,
     backend: Backend = "auto",
+    device: Device = "auto",
+    threads: Threads = None,
     save: str | None = None,
     report: str | None = None,
     json: Json = False,
@@ -188,6 +203,8 @@ def evaluate(
         conf=_thresholds(conf),
         iou=iou,
         backend=backend,
+        device=device,
+        threads=threads,
         save=save,
         report=report,
     )
@@ -195,7 +212,9 @@ def evaluate(
 
 
 @app.command(sort_key=3)
-def check(data: Data, /, *, images: Images = None, save: str | None = None, json: Json = False) -> int:
+def check(
+    data: Data, /, *, images: Images = None, save: str | None = None, threads: Threads = None, json: Json = False
+) -> int:
     """Say what a data set holds, and every problem with its file.
 
     Example: `foveal check my-photos --save checked`
@@ -203,7 +222,7 @@ def check(data: Data, /, *, images: Images = None, save: str | None = None, json
     Args:
         save: A folder for a sheet of each split's samples, with their labels drawn.
     """
-    report = foveal.check(data, images=images, save=save)
+    report = foveal.check(data, images=images, save=save, threads=threads)
     show.result(report.to_dict(), show.dataset, json)
     return int(any(problem.skipped for problem in report.problems))
 
@@ -221,6 +240,8 @@ def label(
     classes: Classes = None,
     every: int | None = None,
     backend: Backend = "auto",
+    device: Device = "auto",
+    threads: Threads = None,
     json: Json = False,
 ) -> int:
     """Write a model's predictions as a data set to correct, and list the least certain photos first.
@@ -244,6 +265,8 @@ def label(
         classes=classes,
         every=every,
         backend=backend,
+        device=device,
+        threads=threads,
     )
     show.result(labelled.to_dict(), show.labelled, json)
     return int(bool(labelled.problems))
@@ -277,6 +300,7 @@ def export(
     int8: Annotated[str | None, Parameter(name="--int8")] = None,
     images: Images = None,
     max_drop: float = 0.01,
+    threads: Threads = None,
     json: Json = False,
 ) -> None:
     """Write a verified, self-describing model for ONNX Runtime or OpenVINO.
@@ -289,7 +313,9 @@ def export(
         int8: Quantise, calibrating on this data set or folder of photos.
         max_drop: The accuracy, 0 to 1, that INT8 may lose. The default is 0.01.
     """
-    exported = foveal.export(model, out=out, size=size, nms=nms, int8=int8, images=images, max_drop=max_drop)
+    exported = foveal.export(
+        model, out=out, size=size, nms=nms, int8=int8, images=images, max_drop=max_drop, threads=threads
+    )
     show.result(exported.to_dict(), show.exported, json)
 
 
@@ -320,7 +346,16 @@ def inspect(
 
 
 @app.command(sort_key=7)
-def bench(model: Model, /, *sources: str, size: Size = None, backend: Backend = "auto", json: Json = False) -> None:
+def bench(
+    model: Model,
+    /,
+    *sources: str,
+    size: Size = None,
+    backend: Backend = "auto",
+    device: Device = "auto",
+    threads: Threads = None,
+    json: Json = False,
+) -> None:
     """Time a model on this machine, from image file to result.
 
     Example: `foveal bench foveal-s`
@@ -329,7 +364,8 @@ def bench(model: Model, /, *sources: str, size: Size = None, backend: Backend = 
         sources: Images to time on. By default, synthetic ones of 640x480.
         backend: By default, each one that can run the model.
     """
-    show.result({"timings": foveal.bench(model, *sources, size=size, backend=backend)}, show.timings, json)
+    timings = foveal.bench(model, *sources, size=size, backend=backend, device=device, threads=threads)
+    show.result({"timings": timings}, show.timings, json)
 
 
 @app.command(sort_key=8)

@@ -46,11 +46,12 @@ def to_portable_graph(network: nn.Module, card: Card, *, any_size: bool = False)
         own = own if any_size else fix_input_size(own, card)
         model = _trace(own, card, free_axes=(0, 1, 2) if any_size else (0,), optimise=False)
     renamed = {}
-    for initialiser in model.graph.initializer:
+    for index, initialiser in reversed(list(enumerate(model.graph.initializer))):
         name = initialiser.name.removeprefix("network.")
-        if name in tensors and list(tensors[name].shape) == initialiser.dims:
+        is_float = initialiser.data_type == onnx.TensorProto.FLOAT
+        if is_float and name in tensors and list(tensors[name].shape) == initialiser.dims:
             renamed[initialiser.name] = name
-            initialiser.CopyFrom(onnx.TensorProto(name=name))
+            del model.graph.initializer[index]
     for node in model.graph.node:
         node.input[:] = [renamed.get(name, name) for name in node.input]
         node.name = ""
@@ -59,7 +60,7 @@ def to_portable_graph(network: nn.Module, card: Card, *, any_size: bool = False)
         for index, dimension in enumerate(output.type.tensor_type.shape.dim[1:]):
             dimension.dim_param = f"{output.name}_{index}"
     size, content = None if any_size else card.preprocessing.size, zlib.compress(model.SerializeToString(), 9)
-    return PortableGraph(card.options, size, class_head_names(network), content)
+    return PortableGraph(card.options, size, sorted(renamed.values()), class_head_names(network), content)
 
 
 def _trace(network: nn.Module, card: Card, free_axes: tuple[int, ...], *, optimise: bool) -> onnx.ModelProto:

@@ -30,7 +30,10 @@ class TorchEngine:
 
     name = "torch"
 
-    def __init__(self, network: nn.Module, card: Card, device: str, *, amp: bool = False) -> None:
+    def __init__(
+        self, network: nn.Module, card: Card, device: str, *, amp: bool = False, threads: int | None = None
+    ) -> None:
+        self._threads = threads
         self._device, self._card = torch.device(device), card
         self._is_cuda = self._is_half = self._device.type == "cuda"
         self._amp = amp and not self._is_cuda
@@ -58,7 +61,12 @@ class TorchEngine:
         batch = torch.from_numpy(np.require(images, requirements="W"))  # Pillow's arrays are read-only
         if self._is_cuda:  # outside the lock, so that it overlaps with another thread's pass
             batch = batch.pin_memory()
-        with self._lock, machine.torch_threads(), torch.inference_mode(), autocast(self._device, enabled=self._amp):
+        with (
+            self._lock,
+            machine.torch_threads(self._threads),
+            torch.inference_mode(),
+            autocast(self._device, enabled=self._amp),
+        ):
             outputs = self._forward(batch)
             if self._is_half and not sum(output.sum() for output in outputs).isfinite():  # type: ignore[union-attr]
                 self._is_half = False

@@ -1,5 +1,6 @@
 """The one image decoder, for training, evaluation and prediction."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,13 +17,14 @@ from foveal.data.depth import DeepArray, to_eight_bits
 from foveal.errors import FovealError, UsageError, first_line, import_extra
 from foveal.files import StrPath
 
-ImageSource = StrPath | Image.Image | ImageArray
+ImageSource = StrPath | bytes | Image.Image | ImageArray
 
 HEIC_SUFFIXES = (".heic", ".heif", ".hif")
 SUFFIXES: tuple[str, ...]
 SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm", ".pgm")
 SUFFIXES += HEIC_SUFFIXES
 _ANIMATED_SUFFIXES = (".gif", ".tif", ".tiff", ".webp", ".png", ".avif")
+_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc", b"ftypmsf1")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF")
 _ARRAY_CHANNELS: dict[str, list[tuple[int, ...]]] = {"uint8": [(), (3,), (4,)], "uint16": [(), (3,)]}
 _ARRAY_CHANNELS |= {"int16": [()], "int32": [()], "float32": [()]}
@@ -34,7 +36,7 @@ def read_image(source: ImageSource, *, levels: Levels = "image") -> ImageArray:
     """Decode an image as a model sees it, before it is resized.
 
     Args:
-        source: A path, a PIL image or an array.
+        source: A path, a file's bytes, a PIL image or an array.
         levels: For an image of more than 8 bits, as in a model's `card.preprocessing`. By default it fits the image.
 
     Returns:
@@ -81,12 +83,16 @@ def decode_values(source: ImageSource, min_size: Size | None, *, high_bytes: boo
         if image.format in ("JPEG", "MPO"):
             if min_size:
                 image.draft(None, min_size[::-1] if orientation in SIDEWAYS_ORIENTATIONS else min_size)
-            return _decode_jpeg(Path(source).read_bytes(), image, orientation, size), size
+            return _decode_jpeg(_content(source), image, orientation, size), size
         if _is_deep_colour(image) and not high_bytes:  # Pillow would drop each low byte
-            deep = cv2.imdecode(np.fromfile(source, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+            deep = cv2.imdecode(np.frombuffer(_content(source), np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
             if deep is not None and deep.shape[1::-1] == size:
                 return cv2.cvtColor(deep, cv2.COLOR_BGR2RGB), size
         return _upright_values(image, orientation), size
+
+
+def _content(source: StrPath | bytes) -> bytes:
+    return source if isinstance(source, bytes) else Path(source).read_bytes()
 
 
 def _checked_array(array: DeepArray) -> DeepArray:
@@ -149,9 +155,10 @@ def read_header(path: StrPath) -> tuple[Size, int]:
 
 
 @contextmanager
-def _opened(source: StrPath | Image.Image) -> Iterator[Image.Image]:
-    if not isinstance(source, str | os.PathLike | Image.Image):
-        raise UsageError(f"An image is a path, a PIL image or a uint8 array, not {type(source).__name__}.")
+def _opened(source: StrPath | bytes | Image.Image) -> Iterator[Image.Image]:
+    if not isinstance(source, str | os.PathLike | bytes | Image.Image):
+        raise UsageError(f"An image is a path, bytes, a PIL image or a uint8 array, not {type(source).__name__}.")
+    name = _name_of(source)
     try:
         if isinstance(source, Image.Image):
             yield source
@@ -159,27 +166,31 @@ def _opened(source: StrPath | Image.Image) -> Iterator[Image.Image]:
             with _open_file(source) as image:
                 yield image
     except FileNotFoundError as error:
-        raise FovealError(f"{source}: no such file. Check the path.") from error
+        raise FovealError(f"{name}: no such file. Check the path.") from error
     except UnidentifiedImageError as error:
-        raise FovealError(f"{source}: empty, or not an image. Save it again as JPEG or PNG.") from error
+        raise FovealError(f"{name}: empty, or not an image. Save it again as JPEG or PNG.") from error
     except Image.DecompressionBombError as error:
-        raise FovealError(f"{source}: too large ({first_line(error)}). Cut it into smaller images.") from error
+        raise FovealError(f"{name}: too large ({first_line(error)}). Cut it into smaller images.") from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
-        raise FovealError(f"{source}: cannot be decoded ({first_line(error)}). Copy it again.") from error
+        raise FovealError(f"{name}: cannot be decoded ({first_line(error)}). Copy it again.") from error
 
 
-def _open_file(path: StrPath) -> Image.Image:
+def _open_file(source: StrPath | bytes) -> Image.Image:
     try:
-        return Image.open(path, formats=_FORMATS)
+        return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS)
     except UnidentifiedImageError:
-        with open(path, "rb") as file:  # iPhones' photos often arrive renamed to .jpg
-            if file.read(12)[4:] not in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftyphevc", b"ftypmsf1"):
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+            if file.read(12)[4:] not in _HEIC_BRANDS:  # by content, since iPhones' photos often arrive as .jpg
                 raise
     try:
-        image: Image.Image = import_extra("pillow_heif", "heic").HeifImageFile(path)
+        image: Image.Image = import_extra("pillow_heif", "heic").HeifImageFile(io.BytesIO(_content(source)))
     except FovealError as error:
-        raise FovealError(f"{path}: a HEIC photo. {error}") from error
+        raise FovealError(f"{_name_of(source)}: a HEIC photo. {error}") from error
     return image
+
+
+def _name_of(source: StrPath | bytes | Image.Image) -> str:
+    return "The image" if isinstance(source, bytes | Image.Image) else str(source)
 
 
 def _size_and_orientation(image: Image.Image) -> tuple[Size, int]:

@@ -1,11 +1,13 @@
-"""What a model can be pointed at: images, folders, globs, videos and cameras."""
+"""What a model can be pointed at: images, folders, globs, videos, cameras and streams."""
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from foveal.data import images, video
+from foveal.data.live import is_url, without_secrets
 from foveal.data.walk import walk, with_suffix
 from foveal.errors import FovealError, UsageError, first_line
 from foveal.files import StrPath
@@ -15,11 +17,11 @@ _SUFFIXES = images.SUFFIXES + video.SUFFIXES
 
 
 class Source(NamedTuple):
-    """One file, or a camera's number. `name` is its place below the folder that was given, or its own name."""
+    """One file, a camera's number or a URL. `name` is its place below the folder that was given, or its own name."""
 
     path: str
     name: str
-    kind: Literal["image", "video", "camera"]
+    kind: Literal["image", "video", "camera", "url"]
 
 
 def expand_sources(sources: Iterable[SourceLike]) -> list[Source]:
@@ -30,11 +32,14 @@ def expand_sources(sources: Iterable[SourceLike]) -> list[Source]:
             expanded += expand_sources(source)
         elif isinstance(source, int) or _is_camera_number(source):
             expanded.append(Source(str(source), f"camera-{source}.mp4", "camera"))
+        elif isinstance(source, str) and is_url(source):
+            name = re.sub(r"[^\w.-]+", "-", without_secrets(source).partition("://")[2]).strip("-.")[:100]
+            expanded.append(Source(source, f"{name}.mp4", "url"))
         elif isinstance(source, str | os.PathLike):
             expanded += _expand_path(os.fspath(source))
         else:
             raise UsageError(
-                f"A source is a path, a glob or a camera number, not a {type(source).__name__}. "
+                f"A source is a path, a glob, a URL or a camera number, not a {type(source).__name__}. "
                 "For an image in memory, call the model that `foveal.load` returns."
             )
     return expanded

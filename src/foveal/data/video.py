@@ -1,6 +1,5 @@
-"""Reading a video file or a camera, a frame at a time."""
+"""Reading a video file, a frame at a time."""
 
-import time
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -25,20 +24,16 @@ class Frame(NamedTuple):
 
 
 class VideoReader:
-    """Every so many frames of a file or a camera. `rate` is per second; `frame_count` is None where it is unknown."""
+    """Every so many frames of a file. `rate` is per second; `frame_count` is None where it is unknown."""
 
-    def __init__(self, source: Path | int, every: int = 1) -> None:
+    def __init__(self, source: Path, every: int = 1) -> None:
         self.source, self.every = source, every
-        self._capture = cv2.VideoCapture(source) if isinstance(source, int) else open_video_file(source)
+        self._capture = open_video_file(source)
         if not self._capture.isOpened():
-            if isinstance(source, int):
-                raise FovealError(f"{source}: no such camera. Try another number.")
             cure = "not a video. Copy it again" if source.exists() else "no such file. Check the path"
             raise FovealError(f"{source}: {cure}.")
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-        rate, count = self._capture.get(cv2.CAP_PROP_FPS), self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        # A file of variable rate may give its clock's 1,000 ticks a second as its rate.
-        self.rate = Fraction(rate if 0 < rate < 1000 else 30).limit_denominator(1001)
+        self.rate, count = frame_rate(self._capture), self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
         self.frame_count = int(count) if count > 0 else None
         self._frames_read, self._last_time = 0, 0.0
 
@@ -49,10 +44,8 @@ class VideoReader:
         self._capture.release()
 
     def __iter__(self) -> Iterator[Frame]:
-        started = time.monotonic()
         while self._capture.grab():
-            is_camera = isinstance(self.source, int)
-            seconds = time.monotonic() - started if is_camera else self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            seconds = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             if self._frames_read and seconds <= self._last_time:  # the file has no usable time for this frame
                 seconds = self._last_time + float(1 / self.rate)
             number, self._frames_read, self._last_time = self._frames_read, self._frames_read + 1, seconds
@@ -61,8 +54,6 @@ class VideoReader:
 
     def require_whole(self) -> None:
         """After the last frame: complain if the file is cut short, or if much of it could not be decoded."""
-        if isinstance(self.source, int):
-            return
         expected = 0.9 * (self.frame_count or 0) - self.rate
         has_exact_count = self.source.suffix.lower() in (".mp4", ".m4v", ".mov", ".avi", ".3gp")
         ended_early = has_exact_count and max(self._frames_read, self._last_time * self.rate) < expected
@@ -71,6 +62,11 @@ class VideoReader:
                 f"{self.source}: damaged or cut short, and only {self._frames_read} frames can be decoded. "
                 "Copy it again."
             )
+
+
+def frame_rate(capture: cv2.VideoCapture) -> Fraction:
+    rate = capture.get(cv2.CAP_PROP_FPS)
+    return Fraction(rate if 0 < rate < 1000 else 30).limit_denominator(1001)  # a variable rate may read as 1,000
 
 
 def open_video_file(path: Path) -> cv2.VideoCapture:

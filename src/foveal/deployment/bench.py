@@ -4,13 +4,14 @@ import importlib.util
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from foveal.caller import verb
 from foveal.card import SizeLike
 from foveal.data.images import encode_image, synthetic_image
 from foveal.data.sources import SourceLike, image_paths
 from foveal.deployment.timing import Contender, Timing, Work, compare
-from foveal.errors import UsageError
+from foveal.errors import UsageError, needing_torch
 from foveal.files import MODEL_FILE, StrPath
 from foveal.progress import log
 from foveal.runtime.load import Backend, load
@@ -19,8 +20,14 @@ from foveal.weights.resolve import ModelLike, ModelRef, resolve
 PHOTO_COUNT = 16
 
 
+@needing_torch()
 def bench(
-    model: ModelLike, *sources: SourceLike, size: SizeLike | None = None, backend: Backend = "auto"
+    model: ModelLike,
+    *sources: SourceLike,
+    size: SizeLike | None = None,
+    backend: Backend = "auto",
+    device: str = "auto",
+    threads: int | None = None,
 ) -> list[Timing]:
     """Time a model from image file to result. Each back end runs in a process of its own, and they take turns.
 
@@ -29,6 +36,7 @@ def bench(
         *sources: Images, folders or globs to time on. By default, synthetic images of 640x480.
         size: The network's input, in place of the card's.
         backend: By default, each one that can run the model.
+        device, threads: As for `load`.
 
     Returns:
         A timing for each back end.
@@ -54,20 +62,21 @@ def bench(
         if not photos:
             raise UsageError(f"{verb('bench')} times images, not videos. Give some, or none.")
         photos = (photos * PHOTO_COUNT)[:PHOTO_COUNT]
-        backends = _usable_backends(ref) if backend == "auto" else [backend]
-        load(model, backend=backends[0], size=size)(list(photos))  # a bad input fails here, with its own message
+        backends = [backend] if backend != "auto" else _usable_backends(ref) if device in ("auto", "cpu") else ["torch"]
+        options = {"size": size, "device": device, "threads": threads}
+        make_work(model, backend=backends[0], **options)(photos)  # a bad input fails here, with its own message
         log(f"Timing {', '.join(backends)} in turn.")
-        return compare([contender(name, model, size=size, backend=name) for name in backends], photos)
+        return compare([contender(name, model, backend=name, **options) for name in backends], photos)
 
 
-def contender(name: str, model: StrPath, *, size: SizeLike | None = None, backend: Backend = "auto") -> Contender:
-    """One of foveal's models, to be timed."""
-    return Contender(name, f"{__name__}:make_work", {"model": os.fspath(model), "size": size, "backend": backend})
+def contender(name: str, model: StrPath, **options: Any) -> Contender:
+    """One of foveal's models, to be timed. The options are `load`'s."""
+    return Contender(name, f"{__name__}:make_work", {"model": os.fspath(model), **options})
 
 
-def make_work(model: str, size: SizeLike | None, backend: Backend) -> Work:
+def make_work(model: str, **options: Any) -> Work:
     """What is timed: the calls that a user makes."""
-    loaded = load(model, size=size, backend=backend)
+    loaded = load(model, **options)
     return lambda photos: loaded(photos[0]) if len(photos) == 1 else loaded(list(photos))
 
 
@@ -90,4 +99,5 @@ def _usable_backends(ref: ModelRef) -> list[Backend]:
     is_openvino_export = ref.export_path and ref.export_path.suffix.lower() == ".xml"
     if not is_openvino_export and importlib.util.find_spec("onnxruntime"):
         backends.append("onnxruntime")
-    return backends if ref.export_path or ref.read().card.is_custom else [*backends, "torch"]
+    has_network = not ref.export_path and not ref.read().card.is_custom and importlib.util.find_spec("torch")
+    return [*backends, "torch"] if has_network else backends

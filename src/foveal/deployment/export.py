@@ -65,7 +65,6 @@ class ExportResult:
         return asdict(self) | {"model": str(self.model)}
 
 
-@machine.torch_threads()
 def export(
     model: ModelLike,
     *,
@@ -76,6 +75,7 @@ def export(
     images: StrPath | None = None,
     max_drop: float = 0.01,
     classes: Sequence[str] | None = None,
+    threads: int | None = None,
 ) -> ExportResult:
     """Write a model for ONNX Runtime (`.onnx`) or OpenVINO (`.xml`, with a `.bin` beside it).
 
@@ -90,6 +90,7 @@ def export(
         images: The images' folder, if they lie apart from that data set's labels.
         max_drop: The accuracy, from 0 to 1, that INT8 may lose.
         classes: For a module that foveal has not trained, the names of its outputs. By default those of `int8`'s data.
+        threads: How many to use. By default, one for each core.
 
     Returns:
         The file, its size, and how it compares with the original.
@@ -117,17 +118,18 @@ def export(
     card = file.card.resized(size)
     if nms and card.task != "detect":
         raise UsageError(f"{option('nms')} is for detectors, and this model is a classifier.")
-    calibration_data = report = None
-    if int8 is not None:
-        import_nncf()
-        calibration_data = read_calibration_data(int8, images, card)
+    with machine.using_threads(threads), machine.torch_threads():
+        calibration_data = report = None
+        if int8 is not None:
+            import_nncf()
+            calibration_data = read_calibration_data(int8, images, card)
 
-    log("Converting the model.")
-    graph, error = _checked_graph(file, card, winograd=is_openvino and int8 is None)
-    if not error <= TOLERANCE:
-        raise FovealError(f"{path}: not written, since it differs from PyTorch by {error:.2g}. Check its weights.")
-    if calibration_data:
-        graph, report = quantise(graph, card, calibration_data, max_drop)
+        log("Converting the model.")
+        graph, error = _checked_graph(file, card, winograd=is_openvino and int8 is None)
+        if not error <= TOLERANCE:
+            raise FovealError(f"{path}: not written, since it differs from PyTorch by {error:.2g}. Check its weights.")
+        if calibration_data:
+            graph, report = quantise(graph, card, calibration_data, max_drop)
     if nms:
         graph = with_nms(graph, card)
     if is_openvino:
@@ -141,7 +143,7 @@ def export(
 def _checked_graph(file: ModelFile, card: Card, *, winograd: bool) -> tuple[onnx.ModelProto, float]:
     """The graph, and how far it is from the network. Of a user's own network, a file has only the portable graph."""
     if card.is_custom and (portable := portable_graph(file, card)):
-        original = with_weights(portable, file, card)
+        original = onnx.load_from_string(with_weights(portable, file, card))
         compiled = compile_model(to_openvino(original.SerializeToString()))
         graph = onnxscript.optimizer.optimize(original)
         return graph, _largest_error(graph, card, lambda batch: compiled(batch).to_tuple())

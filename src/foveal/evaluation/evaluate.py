@@ -18,7 +18,7 @@ from foveal.evaluation.scores import Scores, at_thresholds, score_model, thresho
 from foveal.evaluation.suspects import find_suspects
 from foveal.files import StrPath
 from foveal.progress import log
-from foveal.runtime.load import Backend, load, load_module
+from foveal.runtime.load import Backend, Placement, load, open_model
 from foveal.runtime.model import Model
 from foveal.weights.resolve import ModelLike, is_module, resolve
 
@@ -34,6 +34,8 @@ def evaluate(
     conf: Conf | None = None,
     iou: float | None = None,
     backend: Backend = "auto",
+    device: str = "auto",
+    threads: int | None = None,
     save: StrPath | None = None,
     report: StrPath | None = None,
 ) -> Scores:
@@ -45,7 +47,7 @@ def evaluate(
         split: By default `val`; without one, `test`; without that, the images that the model's training set aside,
             or else all of them.
         conf: The thresholds at which precision and recall are given. By default, those that the model predicts with.
-        size, tile, iou, backend: As for `load`.
+        size, tile, iou, backend, device, threads: As for `load`.
         save: A folder for the detections, as COCO JSON and as VOC's text files.
         report: An HTML page to write, with curves, errors, the worst photos and suspect labels.
 
@@ -63,8 +65,10 @@ def evaluate(
     name = Path(model).name if isinstance(model, str | os.PathLike) else "The model"
     if is_module(model):  # its outputs have no names of their own, and converting it would take longer than scoring
         dataset = read(data, images, trust_sizes=False)
-        model = load_module(resolve(model), "torch" if backend == "auto" else backend, size, dataset.classes)
-    loaded = load(model, backend=backend, size=size, tile=tile, iou=iou)
+        placement = Placement("torch" if backend == "auto" else backend, device, threads)
+        loaded = open_model(resolve(model), placement, size, dataset.classes).with_options(tile=tile, iou=iou)
+    else:
+        loaded = load(model, backend=backend, device=device, threads=threads, size=size, tile=tile, iou=iou)
     if loaded.card.task == "classify":  # it always answers, unless it is told how sure to be
         loaded = loaded.with_options(conf=0)
     loaded = loaded.with_options(conf=conf)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from foveal import machine
 from foveal.data.images import encode_image
 from foveal.data.read import read
 from foveal.data.sample import Dataset, Sample
@@ -20,12 +21,15 @@ from foveal.runtime.draw import contact_sheet
 SHEET_IMAGES = 16
 
 
-def check(data: StrPath, *, images: StrPath | None = None, save: StrPath | None = None) -> CheckReport:
+def check(
+    data: StrPath, *, images: StrPath | None = None, save: StrPath | None = None, threads: int | None = None
+) -> CheckReport:
     """Read a data set and decode every image.
 
     Args:
         data, images: As for `read_dataset`.
         save: A folder for a sheet of each split's samples, with their labels drawn.
+        threads: How many to use. By default, one for each core.
 
     Returns:
         The data set and every problem with it.
@@ -38,7 +42,8 @@ def check(data: StrPath, *, images: StrPath | None = None, save: StrPath | None 
         >>> report.dataset.classes, report.problems
         (['disc', 'square'], [])
     """
-    report = verify(read(data, images, trust_sizes=False))
+    with machine.using_threads(threads):
+        report = verify(read(data, images, trust_sizes=False))
     if save is not None:
         folder, dataset = OutputFolder(Path(save)), report.dataset
         sheets = {f"samples-{split}.jpg": samples for split, samples in dataset.splits.items()}

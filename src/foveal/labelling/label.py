@@ -84,6 +84,8 @@ def label(
     classes: Classes | None = None,
     every: int | None = None,
     backend: Backend = "auto",
+    device: str = "auto",
+    threads: int | None = None,
 ) -> LabelResult:
     """Write a model's predictions, with copies of the images, as a data set that labelling tools import.
 
@@ -93,7 +95,7 @@ def label(
         out: A folder that is new or empty, so that no corrected label is ever replaced.
         format: `yolo`, `coco` or `voc` for a detector, `folders` or `csv` for a classifier, and `cvat` or
             `label-studio` for either. By default, the first that suits.
-        conf, size, tile, classes, backend: As for `load`.
+        conf, size, tile, classes, backend, device, threads: As for `load`.
         every: Of a video, take every so many frames. By default, one a second.
 
     Returns:
@@ -110,8 +112,10 @@ def label(
     require_range("every", every, 1)
     expanded = expand_sources(sources)
     if not expanded or any(source.kind not in ("image", "video") for source in expanded):
-        raise UsageError("Give images, folders, globs or video files. To label a camera's frames, record them first.")
-    loaded = load(model, backend=backend, size=size, conf=conf, tile=tile, classes=classes)
+        raise UsageError("Give images, folders, globs or video files. Record a camera or a stream first.")
+    loaded = load(
+        model, backend=backend, device=device, threads=threads, size=size, conf=conf, tile=tile, classes=classes
+    )
     thresholds = np.array(loaded.decoding.thresholds(loaded.classes))
     names = [name for name, threshold in zip(loaded.classes, thresholds, strict=True) if threshold != LEFT_OUT]
     format, writer = choose_writer(format, loaded.card.task, names)

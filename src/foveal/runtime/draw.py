@@ -1,8 +1,11 @@
 """Drawing results on images."""
 
+import base64
 import colorsys
 import math
-from collections.abc import Iterable
+import weakref
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -13,10 +16,12 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from foveal.arrays import ImageArray
 from foveal.card import Levels
-from foveal.data.images import ImageSource, decode_image, read_image
+from foveal.data.images import ImageSource, decode_image, encode_image, read_image
+from foveal.errors import FovealError
 from foveal.fonts import default_font, font_for, legible_name
 from foveal.results import Detections, Result
 
+NOTEBOOK_SIDE = 640
 Colour = tuple[int, int, int]
 
 
@@ -48,8 +53,10 @@ def draw(image: ImageSource, found: Result) -> ImageArray:
     rows = list(zip(found.boxes.round().astype(int).tolist(), found.class_ids.tolist(), found.scores, strict=True))
     for (x1, y1, x2, y2), class_id, _ in rows:
         cv2.rectangle(canvas, (x1, y1), (x2 - 1, y2 - 1), colour(class_id), height // 6)
-    for (x1, y1, _, _), class_id, score in rows:
+    for row, ((x1, y1, _, _), class_id, score) in enumerate(rows):
         tag = _tag(found.classes[class_id], score, class_id, height)
+        if found.track_ids is not None:
+            tag = np.hstack([_text(f"#{found.track_ids[row]}", class_id, height), tag])
         _paste(canvas, tag, x1, y1 - len(tag))
     return canvas
 
@@ -61,13 +68,34 @@ def contact_sheet(
     entries, margin = list(entries), 4
     sheet = np.full((cell * math.ceil(len(entries) / columns), cell * min(columns, len(entries)), 3), 255, np.uint8)
     for index, (source, found) in enumerate(entries):
-        pixels, (width, _) = decode_image(source, (cell, cell), levels)
-        fitted = ImageOps.contain(Image.fromarray(pixels), (cell - 2 * margin, cell - 2 * margin))
-        if isinstance(found, Detections):
-            found = replace(found, boxes=found.boxes * fitted.width / width)
         row, column = divmod(index, columns)
-        _paste(sheet, draw(fitted, found), column * cell + margin, row * cell + margin)
+        drawn = _drawn_to_fit(source, found, levels, cell - 2 * margin)
+        _paste(sheet, drawn, column * cell + margin, row * cell + margin)
     return sheet
+
+
+def notebook_picture(image: ImageSource, levels: Levels) -> Callable[[Result], str | None] | None:
+    """A result's `picture`. It keeps no pixels alive, so results can be collected from a whole video."""
+    if isinstance(image, bytes):
+        return None
+    source = weakref.ref(image) if isinstance(image, np.ndarray | Image.Image) else lambda: image
+
+    def picture(found: Result) -> str | None:
+        with suppress(FovealError):
+            if (own := source()) is not None:
+                fitted = _drawn_to_fit(own, found, levels, NOTEBOOK_SIDE)
+                return base64.b64encode(encode_image(fitted, "picture.jpg")).decode()
+        return None
+
+    return picture
+
+
+def _drawn_to_fit(source: ImageSource, found: Result, levels: Levels, side: int) -> ImageArray:
+    pixels, (width, _) = decode_image(source, (side, side), levels)
+    fitted = ImageOps.contain(Image.fromarray(pixels), (side, side))
+    return draw(
+        fitted, replace(found, boxes=found.boxes * fitted.width / width) if isinstance(found, Detections) else found
+    )
 
 
 def colour(class_id: int) -> Colour:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from foveal import machine
 from foveal.cache import cached, digest
-from foveal.card import METADATA_KEY, Card
-from foveal.errors import FovealError, first_line
+from foveal.card import METADATA_KEY, Card, Size
+from foveal.errors import FovealError, first_line, needing_torch
 from foveal.forking import release_before_fork
 from foveal.progress import log
 from foveal.weights.model_file import ModelFile, parse_card
@@ -21,12 +21,14 @@ WEIGHTS_DIGEST_KEY = "foveal_weights"
 class Graph(NamedTuple):
     """A graph that is only made if the cache holds nothing under `key`. One without a key is never cached.
 
-    `make` gives ONNX bytes or OpenVINO's XML. `weights` is the `.bin` file of the latter.
+    `make` gives ONNX bytes or OpenVINO's XML. `weights` is the `.bin` file of the latter. `input_size` is for a
+    graph that takes any.
     """
 
     key: object
     make: Callable[[], bytes]
     weights: bytes = b""
+    input_size: Size | None = None
 
 
 def graph_of_weights(file: ModelFile, card: Card, *, winograd: bool) -> Graph:
@@ -37,11 +39,12 @@ def graph_of_weights(file: ModelFile, card: Card, *, winograd: bool) -> Graph:
     portable = portable_graph(file, card)
     gains_from_fusing = not (card.is_custom or card.architecture.startswith("foveal-"))
 
+    @needing_torch()
     def convert() -> bytes:
-        log("Compiling the model for this machine. That happens once.")
         from foveal.compile.to_onnx import to_onnx
         from foveal.weights.networks import load_network
 
+        log("Compiling the model for this machine. That happens once.")
         with machine.torch_threads():
             graph = to_onnx(load_network(file), card, winograd=winograd, dynamic_batch=False)
         content: bytes = graph.SerializeToString()
@@ -51,7 +54,7 @@ def graph_of_weights(file: ModelFile, card: Card, *, winograd: bool) -> Graph:
         return Graph(None, cache(convert))
     key = digest(file.content), file.class_rows, card.preprocessing.size
     if portable and not (gains_from_fusing and importlib.util.find_spec("torch")):
-        return Graph(key, lambda: with_weights(portable, file, card).SerializeToString())
+        return Graph(key, lambda: with_weights(portable, file, card), input_size=card.preprocessing.size)
     return Graph((*key, winograd), lambda: cached((*key, winograd), convert))
 
 

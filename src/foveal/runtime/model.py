@@ -2,22 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import overload
+from typing import Any, overload
 
 import msgspec
 
 from foveal.caller import option
 from foveal.card import MIN_SIDE, Card, Conf, Decoding
 from foveal.data.classes import match_classes
-from foveal.data.images import ImageSource
 from foveal.errors import UsageError, require_range, unknown_name
 from foveal.progress import log_local
 from foveal.results import Detections, Result
 from foveal.runtime.decode import LEFT_OUT
+from foveal.runtime.draw import notebook_picture
+from foveal.runtime.inputs import ImageLike, as_sources, is_batch
 from foveal.runtime.pipeline import MIN_FOR_THROUGHPUT, Pipeline
 
 Classes = str | Sequence[str]
-ImageList = list[ImageSource] | tuple[ImageSource, ...]
+ImageList = list[Any] | tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -97,13 +98,14 @@ class Model:
     @overload
     def __call__(
         self,
-        images: ImageSource,
+        images: ImageLike,
         *,
         conf: Conf | None = None,
         iou: float | None = None,
         max_detections: int | None = None,
         tile: int | None = None,
         classes: Classes | None = None,
+        bgr: bool = False,
     ) -> Result: ...
     @overload
     def __call__(
@@ -115,38 +117,42 @@ class Model:
         max_detections: int | None = None,
         tile: int | None = None,
         classes: Classes | None = None,
+        bgr: bool = False,
     ) -> list[Result]: ...
     def __call__(
         self,
-        images: ImageSource | ImageList,
+        images: ImageLike | ImageList,
         *,
         conf: Conf | None = None,
         iou: float | None = None,
         max_detections: int | None = None,
         tile: int | None = None,
         classes: Classes | None = None,
+        bgr: bool = False,
     ) -> Result | list[Result]:
         """Classify or detect.
 
         Args:
-            images: A path, a PIL image or an RGB uint8 array, or a list of them.
+            images: A path, a file's bytes, a file object, a PIL image, an RGB uint8 array or a tensor as torchvision
+                has them. Or a list of those, or an array or a tensor of several images.
+            bgr: Arrays have OpenCV's order of colours.
             conf, iou, max_detections, tile, classes: As for `load`, for this call alone.
 
         Returns:
-            A `Detections` or a `Classification`; for a list, a list of them.
+            A `Detections` or a `Classification`; for several images, a list of them.
 
         Raises:
             FovealError: An image cannot be read.
         """
         model = self.with_options(conf=conf, iou=iou, max_detections=max_detections, tile=tile, classes=classes)
-        sources = images if isinstance(images, list | tuple) else [images]
+        sources, levels = as_sources(images, bgr=bgr), self.card.preprocessing.levels
         pending = model.pipeline.map(
             sources,
             source=lambda image: image,
-            sink=lambda _, outcome: outcome.unwrap(),
+            sink=lambda image, outcome: replace(outcome.unwrap(), picture=notebook_picture(image, levels)),
             throughput=len(sources) >= MIN_FOR_THROUGHPUT,
         )
         results = list(pending)
         for result in results:
             model.report_truncation(result)
-        return results if sources is images else results[0]
+        return results if is_batch(images) else results[0]

@@ -57,10 +57,16 @@ class Pipeline:
     engine: Engine = field(repr=False)
     decoding: Decoding
     tile: int | None = None
+    threads: int | None = None
 
     @cached_property
     def _lowest_conf(self) -> float:
         return min(self.decoding.thresholds(self.card.classes)) if self.decoding.class_conf else self.decoding.conf
+
+    @property
+    def _cpu_threads(self) -> int:
+        """Unless their number is given, an extra one covers waits for files and for Python's lock."""
+        return self.threads or cpu_count() + 1
 
     def map[Item, Done](
         self,
@@ -83,8 +89,8 @@ class Pipeline:
         def all_stages(item: Item) -> Done:
             return sink(item, self._run_one(source(item), runner))
 
-        # Each thread takes an image through all stages. The extra thread covers waits for files and for Python's lock.
-        return thread_map(all_stages, items, threads=cpu_count() + 1) if throughput else map(all_stages, items)
+        # Each thread takes an image through all stages.
+        return thread_map(all_stages, items, threads=self._cpu_threads) if throughput else map(all_stages, items)
 
     def _run_one(self, image: ImageSource, runner: Runner) -> Outcome:
         try:
@@ -124,8 +130,9 @@ class Pipeline:
             assert output is not None
             return sink(item, Outcome(self._decode(output, prepared.size), prepared.image))
 
-        batches = _batches(thread_map(preprocess_stage, items), self.engine.batch_size)
-        return thread_map(sink_stage, chain.from_iterable(thread_map(engine_stage, batches, threads=2, ahead=2)))
+        batches = _batches(thread_map(preprocess_stage, items, threads=self.threads), self.engine.batch_size)
+        inferred = chain.from_iterable(thread_map(engine_stage, batches, threads=2, ahead=2))
+        return thread_map(sink_stage, inferred, threads=self.threads)
 
     def _run_tiles(self, pixels: ImageArray, windows: Sequence[Window], runner: Runner) -> Result:
         parts = []

@@ -6,7 +6,7 @@ import msgspec
 import torch
 from torch import nn
 
-from foveal import distributed, machine
+from foveal import distributed
 from foveal.cache import cached
 from foveal.card import Card
 from foveal.compile.to_onnx import to_portable_graph
@@ -37,10 +37,10 @@ from foveal.weights.resolve import ModelRef, resolve
 
 
 def fit(
-    given: TrainOptions, splits: Splits, folder: RunFolder, checkpoint: Checkpoint | None, started: float
+    given: TrainOptions, splits: Splits, folder: RunFolder, checkpoint: Checkpoint | None, device: str, started: float
 ) -> RunState:
     """Build the parts of a run, and run its loop."""
-    device, dataset = machine.training_device(), splits.dataset
+    dataset = splits.dataset
     with seeded(given.seed or 0):
         if checkpoint:
             state, network, knows_classes = checkpoint.state, _resumed_network(given, checkpoint, dataset), False

@@ -90,6 +90,8 @@ def train(
     backbone: str | nn.Module | None = None,
     options: BuildOptions | None = None,
     pretrained: bool = True,
+    device: str = "auto",
+    threads: int | None = None,
 ) -> TrainResult:
     """Train a classifier or a detector. Whatever is not given is chosen from the data and the machine, and printed.
 
@@ -115,6 +117,8 @@ def train(
         backbone: For foveal's own detectors: one of timm's networks, an SKNet, or a CNN of your own.
         options: The network builder's, such as `{"block": "aspp-s"}`.
         pretrained: False starts from random weights.
+        device: `cpu`, `cuda`, `cuda:N` or `mps`. By default a GPU if there is one.
+        threads: How many to use. By default, one for each core.
 
     Returns:
         The best model's path and scores, and the run's history.
@@ -146,7 +150,11 @@ def train(
         unlabelled=unlabelled,
     )
     model_file = given.model.path if given.model else None
-    with claim_run_folder(Path(out), resume=resume, overwrite=overwrite, model_file=model_file) as folder:
+    device = machine.training_device(device)
+    with (
+        machine.using_threads(threads),
+        claim_run_folder(Path(out), resume=resume, overwrite=overwrite, model_file=model_file) as folder,
+    ):
         checkpoint = distributed.on_rank_zero(lambda: _checkpoint_to_resume(folder)) if resume else None
         if checkpoint:
             require_same_config(given, checkpoint.state.config, folder.path)
@@ -169,7 +177,7 @@ def train(
         else:
             splits = choose_splits(report, seed or 0)
         with machine.torch_threads(), memory_errors(f"Try a smaller {option('batch')} or {option('size')}"):
-            state = fit(given, splits, folder, checkpoint, started)
+            state = fit(given, splits, folder, checkpoint, device, started)
         return _result(given, folder, state, report.problems)
 
 

@@ -1,14 +1,14 @@
 """Portable graphs, which let a model file run without PyTorch and without its network's code.
 
-Such a graph is ONNX without weights: its initialisers are empty, and are named as the file's tensors.
+Such a graph is ONNX without weights: its nodes read the file's tensors by their names.
 A run's model file carries its own. The default architectures share ones that ship with foveal and take any size.
 """
 
 import zlib
 from functools import cache
-from typing import TYPE_CHECKING
 
 import msgspec
+import numpy as np
 import safetensors.numpy
 
 from foveal.card import IMAGENET_MEAN, IMAGENET_STD, METADATA_KEY, Card
@@ -17,12 +17,12 @@ from foveal.weights.migrations import migrate_tensors
 from foveal.weights.model_file import ModelFile, read_metadata
 from foveal.weights.tags import SHIPPED_FOLDER
 
-if TYPE_CHECKING:
-    import onnx
-
 GRAPH_KEY = "foveal-graph"
 MAX_GRAPH_BYTES = 2**26
 SHIPPED_GRAPHS = ("foveal-n", "foveal-s", "sk-mobilenetv3")
+# The numbers of fields in onnx.proto, and of its type FLOAT.
+_MODEL_GRAPH, _MODEL_METADATA, _GRAPH_INITIALISER, _ENTRY_KEY, _ENTRY_VALUE = 7, 14, 5, 1, 2
+_TENSOR_DIMS, _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_DATA, _FLOAT = 1, 2, 8, 9, 1
 
 
 class PortableGraph(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -30,11 +30,12 @@ class PortableGraph(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     Attributes:
         size: The one input size that it takes, if it does not take any.
-        class_tensors: The names of the tensors with a row per class.
+        tensors, class_tensors: The names of the file's tensors that it reads, and of those with a row per class.
     """
 
     options: dict[str, object]
     size: tuple[int, int] | None
+    tensors: list[str]
     class_tensors: list[str]
     content: bytes
 
@@ -64,29 +65,37 @@ def portable_graph(file: ModelFile, card: Card) -> PortableGraph | None:
     return graph if graph.size in (None, card.preprocessing.size) else None
 
 
-def with_weights(graph: PortableGraph, file: ModelFile, card: Card) -> onnx.ModelProto:
-    """The whole ONNX model, for the input size of `card` and with that card in its metadata."""
-    import onnx
-    from google.protobuf.message import DecodeError
+def with_weights(graph: PortableGraph, file: ModelFile, card: Card) -> bytes:
+    """The whole ONNX model, with `card` in its metadata.
 
+    Protobuf merges messages that follow each other, so the weights are appended. That keeps the `onnx` package out
+    of the base install, and its import out of the first prediction.
+    """
     try:
-        model = onnx.load_from_string(zlib.decompressobj().decompress(graph.content, MAX_GRAPH_BYTES))
         tensors = migrate_tensors(safetensors.numpy.load(file.content), card.architecture, file.version)
         if file.class_rows:
             tensors |= {name: tensors[name][list(file.class_rows)] for name in graph.class_tensors}
-        if any(map(onnx.external_data_helper.uses_external_data, onnx.external_data_helper._get_all_tensors(model))):
-            raise ValueError("it refers to other files")
-        for initialiser in model.graph.initializer:
-            if initialiser.data_type == onnx.TensorProto.UNDEFINED:
-                tensor = tensors[initialiser.name]
-                tensor = tensor.astype("float32") if tensor.dtype == "float16" else tensor  # the shipped files' type
-                initialiser.CopyFrom(onnx.numpy_helper.from_array(tensor, initialiser.name))
-        _, rows, columns, _ = model.graph.input[0].type.tensor_type.shape.dim
-    except (zlib.error, DecodeError, KeyError, IndexError, ValueError) as error:
+        initialisers = b"".join(_field(_GRAPH_INITIALISER, _tensor(name, tensors[name])) for name in graph.tensors)
+        structure = zlib.decompressobj().decompress(graph.content, MAX_GRAPH_BYTES)
+    except (zlib.error, KeyError, IndexError) as error:
         raise _damaged(file, error) from error
-    columns.dim_value, rows.dim_value = card.preprocessing.size
-    model.metadata_props.add(key=METADATA_KEY, value=card.to_json())
-    return model
+    entry = _field(_ENTRY_KEY, METADATA_KEY.encode()) + _field(_ENTRY_VALUE, card.to_json().encode())
+    return b"".join([structure, _field(_MODEL_GRAPH, initialisers), _field(_MODEL_METADATA, entry)])
+
+
+def _tensor(name: str, values: np.ndarray) -> bytes:
+    """A TensorProto of 32-bit floats. The shipped files hold 16."""
+    numbers = [*((_TENSOR_DIMS, side) for side in values.shape), (_TENSOR_TYPE, _FLOAT)]
+    header = b"".join(_varint(field << 3) + _varint(value) for field, value in numbers)
+    return header + _field(_TENSOR_NAME, name.encode()) + _field(_TENSOR_DATA, values.astype("<f4").tobytes())
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return _varint(number << 3 | 2) + _varint(len(content)) + content
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
 
 
 def _damaged(file: ModelFile, error: Exception) -> FovealError:

@@ -1,5 +1,6 @@
 """What a MODEL argument means: a name, a tag, a model file, a run's folder or an export. Every verb asks here."""
 
+import importlib.util
 import os
 import sys
 from collections.abc import Sequence
@@ -98,12 +99,16 @@ def no_weights(name: str) -> FovealError:
 def _by_name(name: str) -> ModelRef | None:
     if tag := find_tag(name):
         return ModelRef(name, tag.architecture, tag, tag.path)
+    if not importlib.util.find_spec("torch"):
+        return None
     from foveal.models.registry import is_architecture  # this imports PyTorch, which tags and files do without
 
     return ModelRef(name, name) if is_architecture(name) else None
 
 
 def _architectures() -> list[str]:
+    if not importlib.util.find_spec("torch"):
+        return []
     from foveal.models.registry import ARCHITECTURES
 
     return list(ARCHITECTURES)
@@ -118,4 +123,5 @@ def _not_found(path: Path) -> FovealError:
     if len(path.parts) > 1 or (path.suffix[1:].isalpha() and not is_tagged):
         return FovealError(f"{path}: no such model file. Check the path, or list the names with `foveal models`.")
     runs = [file.parent.name for file in Path().glob(f"*/{MODEL_FILE}")]
-    return unknown_name("model", path.name, [*_architectures(), *(tag.full_name for tag in TAGS), *runs])
+    tags = [name for tag in TAGS for name in (tag.architecture, tag.full_name)]
+    return unknown_name("model", path.name, dict.fromkeys([*_architectures(), *tags, *runs]))

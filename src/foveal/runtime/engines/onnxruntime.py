@@ -13,7 +13,8 @@ from foveal.runtime.graphs import Graph
 class OnnxRuntimeEngine:
     name, batch_size = "onnxruntime", 1
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, threads: int | None = None) -> None:
+        self._threads = threads
         self._library = import_extra("onnxruntime", "onnxruntime")
         self._graph, self._lock = graph, threading.Lock()
         self._sessions: dict[int, Any] = {}
@@ -24,7 +25,7 @@ class OnnxRuntimeEngine:
             self._sessions.clear()
 
     def runner(self, *, throughput: bool) -> Runner:
-        threads = 1 if throughput else cpu_count()
+        threads = 1 if throughput else self._threads or cpu_count()
         with self._lock:
             if threads not in self._sessions:
                 self._sessions[threads] = self._new_session(threads)

@@ -16,16 +16,16 @@ from foveal.runtime.graphs import Graph, openvino_core, to_openvino
 _FIRST_ARRAY_LOCK = threading.Lock()
 
 
-def compile_model(model: Any, streams: int = 1) -> Any:
+def compile_model(model: Any, streams: int = 1, threads: int | None = None) -> Any:
     """OpenVINO's graph, ready to run on the CPU."""
-    return openvino_core().compile_model(model, "CPU", _settings(streams))
+    return openvino_core().compile_model(model, "CPU", _settings(streams, threads))
 
 
-def _settings(streams: int) -> dict[str, object]:
+def _settings(streams: int, threads: int | None) -> dict[str, object]:
     return {
         "INFERENCE_PRECISION_HINT": "f32",
         "NUM_STREAMS": streams,
-        "INFERENCE_NUM_THREADS": cpu_count(),
+        "INFERENCE_NUM_THREADS": threads or cpu_count(),
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,  # several processes would all pin themselves to the first cores
     }
@@ -36,8 +36,8 @@ class OpenVINOEngine:
 
     name, batch_size = "openvino", 1
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._lock = graph, threading.Lock()
+    def __init__(self, graph: Graph, threads: int | None = None) -> None:
+        self._graph, self._threads, self._lock = graph, threads, threading.Lock()
         self._blob: Any = None
         self._runners: dict[int, Runner] = {}
         release_before_fork(self)
@@ -47,7 +47,7 @@ class OpenVINOEngine:
             self._runners.clear()
 
     def runner(self, *, throughput: bool) -> Runner:
-        streams = cpu_count() if throughput else 1
+        streams = (self._threads or cpu_count()) if throughput else 1
         with self._lock:
             if streams not in self._runners:
                 self._runners[streams] = _Runner(self._load(streams), self._blob)
@@ -61,19 +61,20 @@ class OpenVINOEngine:
                 return self._compile(streams)
             facts = ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
             processor = [openvino_core().get_property("CPU", fact) for fact in facts]
-            key = self._graph.key, openvino.__version__, processor, _settings(1)
+            key = self._graph.key, openvino.__version__, processor, _settings(1, self._threads)
             content = cached(key, lambda: self._compile(1).export_model().getvalue())
             # Every runner reads its weights from this one copy, so the model file's bytes can go.
             self._blob = openvino.Tensor(np.frombuffer(bytearray(content), np.uint8), shared_memory=True)
             del self._graph
-        return openvino_core().import_model(self._blob, "CPU", _settings(streams))
+        return openvino_core().import_model(self._blob, "CPU", _settings(streams, self._threads))
 
     def _compile(self, streams: int) -> Any:
         model = to_openvino(self._graph.make(), self._graph.weights)
         for nms_output in model.get_results()[2:]:
             model.remove_result(nms_output)
-        model.reshape([1, *list(model.input().partial_shape)[1:]])
-        return compile_model(model, streams)
+        size = self._graph.input_size
+        model.reshape([1, size[1], size[0], 3] if size else [1, *list(model.input().partial_shape)[1:]])
+        return compile_model(model, streams, self._threads)
 
 
 class _Runner:

@@ -1,13 +1,18 @@
 """Finding a font that can show a class's name."""
 
+import os
 from functools import cache, lru_cache
-from importlib.util import find_spec
 from pathlib import Path
 
 from PIL import ImageFont
 
 from foveal.progress import log_local
 
+_FONT_FOLDERS = (
+    *("/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts"),
+    *("/System/Library/Fonts", "/Library/Fonts", "~/Library/Fonts"),
+    *("%WINDIR%/Fonts", "%LOCALAPPDATA%/Microsoft/Windows/Fonts"),
+)
 _NO_SUCH_CHARACTER = "\U0010ffff"
 
 
@@ -28,20 +33,15 @@ def font_for(text: str) -> Path | None:
     return next((font for font in _installed_fonts() if _has_glyphs(font, characters)), None)
 
 
-@cache
 def default_font() -> Path:
-    """Matplotlib ships it, and need not be imported for that."""
-    package = find_spec("matplotlib")
-    assert package and package.origin
-    return Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    return Path(__file__).parent / "DejaVuSans.ttf"
 
 
 @cache
 def _installed_fonts() -> list[Path]:
     """Plain faces come first, since their names are the shortest."""
-    from foveal.matplotlib_setup import import_matplotlib
-
-    paths = map(Path, import_matplotlib().font_manager.findSystemFonts())
+    folders = (Path(os.path.expanduser(os.path.expandvars(folder))) for folder in _FONT_FOLDERS)
+    paths = (path for folder in folders for path in folder.rglob("*.[ot]t[fc]", case_sensitive=False))
     return sorted(
         (path for path in paths if "lastresort" not in path.name.lower()), key=lambda path: (len(path.name), path)
     )
