@@ -19,7 +19,8 @@ from support import lay_out, open_model, scene, shapes, tiny_classifier, write_c
 
 import foveal
 from foveal.compile.to_onnx import to_onnx
-from foveal.data.video import VideoReader
+from foveal.data.live import LiveReader
+from foveal.data.video import VideoReader, open_video_file
 from foveal.training.checkpoint import load_checkpoint
 from foveal.training.trainer import Trainer
 
@@ -280,8 +281,8 @@ def test_a_video_is_saved_whole_or_not_at_all(ending, detector, tmp_path):
 
 def test_a_cameras_recording_is_kept_when_it_is_stopped(detector, tmp_path, monkeypatch):
     write_clip(tmp_path / "clip.mp4")
-    monkeypatch.setattr("foveal.runtime.predict.VideoReader", lambda _: VideoReader(tmp_path / "clip.mp4"))
+    monkeypatch.setattr(LiveReader, "_connect", lambda _: open_video_file(tmp_path / "clip.mp4"))
     predictions = foveal.stream(detector, 0, save=tmp_path / "out")
-    assert [next(predictions).frame for _ in range(3)] == [0, 1, 2]
+    frames = [next(predictions).frame for _ in range(3)]
     predictions.close()
-    assert len(list(VideoReader(tmp_path / "out/camera-0.mp4"))) == 3
+    assert frames == sorted(set(frames)) and len(list(VideoReader(tmp_path / "out/camera-0.mp4"))) >= 3

@@ -110,7 +110,7 @@ def test_heic_is_upright_or_names_its_extra(name, tmp_path, monkeypatch):
     assert read_header(tmp_path / name) == ((96, 64), 1)
     assert abs(read_image(tmp_path / name).astype(int) - PLAIN).mean() < 3
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(foveal.FovealError, match=r'a HEIC photo.*pip install "pillow-heif'):
+    with pytest.raises(foveal.FovealError, match=r'a HEIC photo.*pip install "foveal.heic'):
         read_image(tmp_path / name)
 
 

@@ -74,7 +74,7 @@ def test_links_lead_somewhere(page):
 def test_the_files_that_the_manual_names_exist(page):
     files = {
         path.as_posix()
-        for folder in ("src", "benchmarks", "experiments", "pretrain", "tests")
+        for folder in ("src", "benchmarks", "tools", "experiments", "pretrain", "tests", "tools")
         for path in (ROOT / folder).rglob("*.py")
     }
     for name in re.findall(r"`(?:python )?([\w/]+\.py)\b", page.read_text()):

@@ -83,9 +83,9 @@ def test_importing_and_help_load_no_pytorch():
     assert python("-c", code).stdout.endswith("set()\n")
 
 
-def test_a_missing_extra_names_its_packages(monkeypatch):
+def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "nncf", None)
-    with pytest.raises(foveal.FovealError, match=r'pip install "nncf>=[\d.]+"$'):
+    with pytest.raises(foveal.FovealError, match=r'pip install "foveal\[int8\]"$'):
         import_extra("nncf", "int8")
 
 

@@ -4,7 +4,9 @@ import json
 import shutil
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
 import timm
@@ -110,7 +112,7 @@ def clips(folder, count, frames):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_near_twins_stay_on_one_side_of_an_automatic_split(seed, tmp_path):
-    _, train, val, _ = choose_splits(foveal.check(clips(tmp_path, 20, 4)), seed)
+    _, train, val, *_ = choose_splits(foveal.check(clips(tmp_path, 20, 4)), seed)
     train_clips, val_clips = ({sample.path.stem.partition("_")[0] for sample in part} for part in (train, val))
     assert len(val) == 8 and not train_clips & val_clips
 
@@ -176,7 +178,7 @@ def test_a_name_that_no_font_has_is_drawn_as_its_number(monkeypatch):
 
 def test_an_installed_font_draws_what_the_default_one_lacks(monkeypatch):
     """STIX, which Matplotlib ships too, has mathematical symbols that DejaVu Sans lacks."""
-    stix = fonts.default_font().with_name("STIXGeneral.ttf")
+    stix = Path(matplotlib.get_data_path(), "fonts/ttf", "STIXGeneral.ttf")
     monkeypatch.setattr(fonts, "_installed_fonts", lambda: [fonts.default_font(), stix])
     assert fonts.font_for("\u2a0f\u29bf") == stix and fonts.legible_name("\u2a0f\u29bf", 3) == "\u2a0f\u29bf"
 
@@ -203,7 +205,7 @@ def test_wrong_calls_are_told_the_way(detector, classes_data, tmp_path):
     assert len(foveal.predict(detector, [PHOTO, PHOTO])) == 2
     with pytest.raises(foveal.UsageError, match="call the model"):
         foveal.predict(detector, np.asarray(SCENE))
-    with pytest.raises(foveal.UsageError, match="a name or a path, not a RFB"):
+    with pytest.raises(foveal.UsageError, match="This RFB fails on RGB images"):
         foveal.train(classes_data, out=tmp_path / "run", model=RFB(8))
     with pytest.raises(foveal.UsageError, match="`backbone` is for foveal's own detectors"):
         foveal.train(classes_data, out=tmp_path / "run", backbone="resnet18")

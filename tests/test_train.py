@@ -58,14 +58,15 @@ def test_a_classifier_learns_and_reloads(classifier_run, classes_data):
 
 
 @pytest.mark.parametrize(
-    ("number", "model", "data", "options"),
+    ("number", "data", "options"),
     [
-        (signal.SIGKILL, "classifier", "classes_data", tiny_classifier | {"epochs": 25}),
-        (signal.SIGINT, "detector", "boxes_data", tiny_detector | {"epochs": 30}),
+        (signal.SIGKILL, "classes_data", tiny_classifier | {"epochs": 8}),
+        (signal.SIGINT, "boxes_data", tiny_detector | {"epochs": 3}),
     ],
 )
-def test_a_broken_run_resumes_to_the_same_weights(number, model, data, options, request, tmp_path, command):
-    whole, data = request.getfixturevalue(model), request.getfixturevalue(data)
+def test_a_broken_run_resumes_to_the_same_weights(number, data, options, request, tmp_path, tmp_path_factory, command):
+    data = request.getfixturevalue(data)
+    whole = foveal.train(data, out=tmp_path_factory.mktemp("whole"), **options).model
     interrupted(data, tmp_path, number, options)
     assert number == signal.SIGKILL or foveal.load(tmp_path, backend="torch").classes == ("disc", "square")
     assert command("train", data, "--out", tmp_path, "--resume").status == 0

@@ -54,15 +54,11 @@ def require_range(name: str, value: float | None, low: float, high: float = floa
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or name the command that installs its extra, however foveal was installed."""
+    """Import an optional dependency, or name the command that installs its extra."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        from importlib.metadata import requires
-
-        lines = (line.partition(";") for line in requires("foveal") or [])
-        packages = " ".join(f'"{package.strip()}"' for package, _, marker in lines if extra in marker)
-        raise FovealError(f"This needs the {extra} extra. Run: pip install {packages}") from error
+        raise FovealError(f'This needs the {extra} extra. Run: pip install "foveal[{extra}]"') from error
 
 
 @contextmanager

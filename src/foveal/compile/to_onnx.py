@@ -3,8 +3,10 @@
 import copy
 import threading
 import zlib
+from collections.abc import Mapping, Sequence
 
 import onnx
+import onnxscript.optimizer
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import nn
@@ -44,7 +46,9 @@ def to_portable_graph(network: nn.Module, card: Card, *, any_size: bool = False)
     with _TRACING:
         own = copy.deepcopy(network).cpu()
         own = own if any_size else fix_input_size(own, card)
-        model = _trace(own, card, free_axes=(0, 1, 2) if any_size else (0,), optimise=False)
+        # A free batch size doubles the time, and only an export needs it.
+        free_axes = (0, 1, 2) if any_size else (0,) if card.is_custom else ()
+        model = _trace(own, card, free_axes, optimise=False)
     renamed = {}
     for index, initialiser in reversed(list(enumerate(model.graph.initializer))):
         name = initialiser.name.removeprefix("network.")
@@ -54,6 +58,9 @@ def to_portable_graph(network: nn.Module, card: Card, *, any_size: bool = False)
             del model.graph.initializer[index]
     for node in model.graph.node:
         node.input[:] = [renamed.get(name, name) for name in node.input]
+    if any_size:
+        model = _simplify(model, {name: tensors[name].shape for name in renamed.values()})
+    for node in model.graph.node:
         node.name = ""
     model.graph.ClearField("value_info")
     for output in model.graph.output:
@@ -61,6 +68,29 @@ def to_portable_graph(network: nn.Module, card: Card, *, any_size: bool = False)
             dimension.dim_param = f"{output.name}_{index}"
     size, content = None if any_size else card.preprocessing.size, zlib.compress(model.SerializeToString(), 9)
     return PortableGraph(card.options, size, sorted(renamed.values()), class_head_names(network), content)
+
+
+def optimise_for_size(content: bytes, card: Card) -> onnx.ModelProto:
+    """A portable graph with its weights, fixed to the card's input size, with its BatchNorms and constants folded."""
+    model = onnx.load_from_string(content)
+    _, rows, columns, _ = model.graph.input[0].type.tensor_type.shape.dim
+    columns.dim_value, rows.dim_value = card.preprocessing.size
+    with quiet("onnxscript", "onnx_ir"):
+        model = onnxscript.optimizer.optimize(model)
+    first, scores = (model.graph.output[index].type.tensor_type.shape.dim for index in (0, -1))
+    scores[1].CopyFrom(first[1])  # a detector's priors
+    scores[-1].dim_value = len(card.classes)
+    return model
+
+
+def _simplify(model: onnx.ModelProto, weights: Mapping[str, Sequence[int]]) -> onnx.ModelProto:
+    """Fold what does not depend on these weights, which are given by their shapes. OpenVINO then compiles sooner."""
+    for name, shape in weights.items():
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+    with quiet("onnxscript", "onnx_ir"):
+        model = onnxscript.optimizer.optimize(model)
+    del model.graph.input[1:]
+    return model
 
 
 def _trace(network: nn.Module, card: Card, free_axes: tuple[int, ...], *, optimise: bool) -> onnx.ModelProto:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxscript.optimizer
 import torch
 
 from foveal import files, machine
@@ -16,7 +15,7 @@ from foveal.arrays import FloatArray, ImageArray
 from foveal.caller import option
 from foveal.card import Card, SizeLike
 from foveal.compile.end_to_end import EndToEnd
-from foveal.compile.to_onnx import to_onnx
+from foveal.compile.to_onnx import optimise_for_size, to_onnx
 from foveal.data.images import synthetic_image
 from foveal.data.read import read_dataset
 from foveal.deployment.calibration import read_calibration_data
@@ -32,7 +31,7 @@ from foveal.runtime.graphs import to_openvino
 from foveal.runtime.preprocess import preprocess
 from foveal.weights.model_file import ModelFile
 from foveal.weights.networks import load_network
-from foveal.weights.portable import portable_graph, with_weights
+from foveal.weights.portable import portable_graph, shipped_graph, with_weights
 from foveal.weights.resolve import ModelLike, resolve
 
 TOLERANCE = 1e-3
@@ -143,12 +142,15 @@ def export(
 def _checked_graph(file: ModelFile, card: Card, *, winograd: bool) -> tuple[onnx.ModelProto, float]:
     """The graph, and how far it is from the network. Of a user's own network, a file has only the portable graph."""
     if card.is_custom and (portable := portable_graph(file, card)):
-        original = onnx.load_from_string(with_weights(portable, file, card))
-        compiled = compile_model(to_openvino(original.SerializeToString()))
-        graph = onnxscript.optimizer.optimize(original)
+        content = with_weights(portable, file, card)
+        compiled, graph = compile_model(to_openvino(content)), optimise_for_size(content, card)
         return graph, _largest_error(graph, card, lambda batch: compiled(batch).to_tuple())
-    network = load_network(file)
-    graph, reference = to_onnx(network, card, winograd=winograd), torch.inference_mode()(EndToEnd(network, card))
+    network, shipped = load_network(file), shipped_graph(card) if card.task == "detect" else None
+    if shipped:  # tracing takes several times as long, and these detectors gain nothing from being fused
+        graph = optimise_for_size(with_weights(shipped, file, card), card)
+    else:
+        graph = to_onnx(network, card, winograd=winograd)
+    reference = torch.inference_mode()(EndToEnd(network, card))
     return graph, _largest_error(
         graph, card, lambda batch: [each.numpy() for each in reference(torch.from_numpy(batch))]
     )

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 import cv2
 import numpy as np
@@ -10,8 +10,12 @@ import numpy as np
 from foveal.data.images import ImageSource
 from foveal.errors import UsageError
 
-if TYPE_CHECKING:
-    from torch import Tensor
+
+class Tensor(Protocol):
+    """PyTorch's, which this package does not import."""
+
+    def permute(self, *dims: int) -> Any: ...
+
 
 type ImageLike = ImageSource | bytearray | memoryview | BinaryIO | Tensor
 
@@ -25,7 +29,7 @@ def as_sources(images: ImageLike | Sequence[ImageLike], *, bgr: bool) -> list[Im
 
 
 def _as_source(image: ImageLike, bgr: bool) -> ImageSource:
-    if "torch" in sys.modules and isinstance(image, sys.modules["torch"].Tensor):
+    if (torch := sys.modules.get("torch")) and isinstance(image, torch.Tensor):
         image = _from_tensor(image)
     if isinstance(image, np.ndarray):
         has_colours = image.ndim == 3 and image.shape[2] in (3, 4)
@@ -37,7 +41,7 @@ def _as_source(image: ImageLike, bgr: bool) -> ImageSource:
     return image.read() if hasattr(image, "read") else image  # type: ignore[return-value]
 
 
-def _from_tensor(image: Tensor) -> np.ndarray:
+def _from_tensor(image: Any) -> Any:
     """As torchvision has them: channels first, and either uint8 or floats from 0 to 1."""
     if image.ndim == 3 and image.shape[0] in (1, 3, 4):
         image = image.permute(1, 2, 0)

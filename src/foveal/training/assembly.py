@@ -94,7 +94,8 @@ def _portable_graph(network: nn.Module, card: Card) -> PortableGraph | None:
         return None
     if card.is_custom:
         return to_portable_graph(network, card)
-    key = card.architecture, card.options, card.preprocessing, len(card.classes)
+    preprocessing = card.preprocessing
+    key = card.architecture, card.options, preprocessing.size, preprocessing.mean, preprocessing.std, len(card.classes)
     content = cached(key, lambda: to_portable_graph(network, card).encode().encode())
     return msgspec.json.decode(content, type=PortableGraph)
 

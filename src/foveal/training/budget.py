@@ -8,8 +8,8 @@ from collections import deque
 from foveal.training.config import RunState
 from foveal.training.validator import Validator
 
-VALIDATION_COST = 0.4
-FIGURES_SECONDS = 3
+VALIDATION_COST = 0.3
+FIGURES_SECONDS = 4
 """Kept back from `minutes` for the last files."""
 
 
@@ -29,7 +29,7 @@ class Budget:
 
     @property
     def validation_steps(self) -> float:
-        """How many steps take as long as a validation. Scoring a pixel costs under half of learning from it."""
+        """How many steps take as long as a validation. Scoring a pixel costs about a third of learning from it."""
         config = self._state.config
         width, height = size = config.card.preprocessing.size
         pixels_per_step = config.batch_size * math.prod(min(side, config.crop or side) for side in size)
@@ -49,8 +49,7 @@ class Budget:
         by_steps = step / self._total_steps if self._total_steps else 0
         if config.minutes is None:
             return by_steps
-        guess = self.step_seconds * self.validation_steps + 1
-        reserve = FIGURES_SECONDS + 1.2 * (self._validator.seconds or guess) + self.step_seconds
+        reserve = FIGURES_SECONDS + 1.2 * self._validator.seconds + self.step_seconds
         start = self._state.first_step_at = self._state.first_step_at or self.elapsed()
         end = 60 * config.minutes - reserve
         return max(by_steps, (self.elapsed() - start) / (end - start) if end > start else 1)

@@ -35,7 +35,7 @@ def fit_class_heads(network: nn.Module, card: Card, loader: DataLoader) -> None:
     device = next(network.parameters()).device
     normalise, heads = Normalise(card).to(device), [head.get_submodule("logits") for head in network.heads]
     cells: list[list[Tensor]] = [[] for _ in heads]
-    for step in range(math.ceil(IMAGES / loader.batch_size)):
+    for step in range(math.ceil(min(IMAGES, 2 * len(loader.samples)) / loader.batch_size)):
         batch = loader.load(step, 0)
         assert isinstance(batch.targets, BoxTargets)
         images = normalise(batch.images.to(device))

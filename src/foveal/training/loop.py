@@ -57,6 +57,8 @@ class TrainingLoop:
         if validate_first:
             self._end_epoch(validate=True)
             self._save_checkpoint()
+        elif self.state.config.minutes:
+            self.validator.rehearse(self.trainer.ema.module)
         self._train()
         if not self._is_validated():  # a run may be stopped between its last validation and its end
             self._end_epoch(validate=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
@@ -67,8 +68,16 @@ def save_network(network: nn.Module, card: Card, path: Path, graph: PortableGrap
 
 def save_tensors(tensors: Mapping[str, Tensor], metadata: dict[str, str], path: Path) -> None:
     """Write a safetensors file that survives a power cut."""
-    copies = {
+    content = memoryview(safetensors.torch.save(contiguous_copies(tensors)))
+    # The library would put several entries of metadata in a random order, and equal runs should give equal files.
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = msgspec.json.encode({"__metadata__": metadata, **msgspec.json.decode(content[8:end])})
+    header += b" " * (-len(header) % 8)
+    files.write(path, len(header).to_bytes(8, "little"), header, content[end:], durable=True)
+
+
+def contiguous_copies(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in tensors.items()
     }
-    files.write(path, safetensors.torch.save(copies, metadata), durable=True)

@@ -89,7 +89,8 @@ def resolve(model: ModelLike) -> ModelRef:
 
 def is_module(model: object) -> TypeIs[nn.Module]:
     """Whoever has made a module has imported PyTorch."""
-    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(model, torch.nn.Module)
 
 
 def no_weights(name: str) -> FovealError:
