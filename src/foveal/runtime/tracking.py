@@ -1,6 +1,8 @@
 """Following objects from frame to frame, with ByteTrack (Zhang et al., 2022)."""
 
 from dataclasses import replace
+from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ WEAK_CONF = 0.1
 """A detection under its class's threshold and above this can continue a track, but not start one."""
 MEMORY_SECONDS = 1.0
 """A track that is not seen for this long ends."""
+_REMEMBERED_TRACKS = 2**14
 
 
 def for_tracking(model: Model) -> Model:
@@ -31,7 +34,8 @@ class Tracker:
         self._thresholds = model.decoding.thresholds(model.classes)
         self._memory = max(1, round(MEMORY_SECONDS * frame_rate))
         self._trackers: dict[int, Any] = {}
-        self._ids: dict[tuple[int, int], int] = {}
+        numbers = count(1)
+        self._id_of = lru_cache(_REMEMBERED_TRACKS)(lambda _class_id, _own_id: next(numbers))
 
     def __call__(self, found: Detections) -> Detections:
         """The next frame's detections that belong to a track, with their ids."""
@@ -44,5 +48,5 @@ class Tracker:
             detections = [(boxes[row].tolist(), float(found.scores[row]), class_id) for row in rows]
             for own_id, *_, index in tracker.update(detections):
                 if index is not None:
-                    track_ids[rows[index]] = self._ids.setdefault((class_id, own_id), len(self._ids) + 1)
+                    track_ids[rows[index]] = self._id_of(class_id, own_id)
         return replace(found, track_ids=track_ids)[track_ids > 0]

@@ -57,7 +57,7 @@ class RunState(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     Attributes:
         seconds, first_step_at: The time used over all restarts, and how much of it went before the first step.
         losses: Those of the steps since the last row of `history`.
-        best: The row of `history` whose weights are in the model file, with its fitness as `headline`.
+        best: The row of `history` whose weights are in the model file, with the best fitness so far as `headline`.
     """
 
     format_version: int = FORMAT_VERSION

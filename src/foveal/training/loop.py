@@ -22,6 +22,7 @@ from foveal.training.validator import Validator
 
 MAX_VALIDATION_SHARE = 0.035
 """Of the time."""
+NOISE_OF_ONE_IMAGE = 0.2
 MAX_SKIPPED_STEPS = 20
 """So many steps in a row with a non-finite loss end a run."""
 
@@ -132,15 +133,22 @@ class TrainingLoop:
         self.checkpointer.save_metrics()
 
     def _validate(self, row: HistoryRow) -> HistoryRow:
-        """Score the EMA, and save it if it is the best so far. Returns its scores."""
+        """Score the EMA, and save it unless an earlier one was clearly better. Returns its scores."""
         if self._skipped_steps > 1 and (self.state.best is None or self.checkpointer.folder.is_staged):
             raise self._diverged("the loss is not finite")
         self.trainer.synchronise_ema()
         scores = self.validator(self.trainer.ema.module)
         metrics = {name: value and round(value, 5) for name, value in scores.metrics.items() if name in METRIC_LABELS}
-        if self.state.best is None or scores.fitness >= self.state.best["headline"]:
+        best = self.state.best
+        # A few images cannot rank close models, and then the later is the better bet. The initial one has to be beaten.
+        margin = NOISE_OF_ONE_IMAGE / math.sqrt(len(scores.samples)) if best and best["step"] else 0
+        if best is None or scores.fitness >= best["headline"] - margin:
             self.checkpointer.save_model(scores, row | metrics)
-            extras = {"headline": scores.fitness, "images": len(scores.samples), "interval": list(scores.interval)}
+            extras = {
+                "headline": max(scores.fitness, best["headline"] if best else 0),
+                "images": len(scores.samples),
+                "interval": list(scores.interval),
+            }
             per_class = self.checkpointer.with_precision_and_recall(scores).per_class
             self.state.best, self._best_scores = row | metrics | extras | {"per_class": per_class}, scores
         return metrics
