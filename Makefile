@@ -5,6 +5,8 @@ LATEST_PYTHON := 3.15
 INSTALL := -m pip install --quiet
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 PACKAGE := pyproject.toml $(shell find src -type f -not -name '*.pyc')
+# Most of PyTorch's files are never imported, so pip does not compile them, and Python must keep those that it does.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-base test-latest lint FORCE
 
@@ -29,7 +31,6 @@ lint: .venv/installed
 .venv/pyvenv.cfg: FORCE
 	@sh tools/make_venv.sh .venv $(DEV_PYTHON)
 
-# Most of PyTorch's files are never imported, so compiling them all would be wasted.
 .venv/installed: .venv/pyvenv.cfg pyproject.toml
 	.venv/bin/python $(INSTALL) --no-compile --editable ".[dev,onnxruntime]"
 	touch $@

@@ -102,6 +102,28 @@ READ = {
             "Evaluation/bee/d.jpg": ["val", "bee"],
         },
     ),
+    "a folder around each split's classes": (
+        images("train/data/ant/a.jpg train/data/bee/b.jpg val/ant/day1/c.jpg"),
+        {
+            "train/data/ant/a.jpg": ["train", "ant"],
+            "train/data/bee/b.jpg": ["train", "bee"],
+            "val/ant/day1/c.jpg": ["val", "ant"],
+        },
+    ),
+    "a placeholder for no finding": (
+        images("a.jpg b.jpg") | {"x.csv": f"{HEADER}a.jpg,fox,16,8,96,48\nb.jpg,No finding,0,0,1,1"},
+        {"a.jpg": FOX, "b.jpg": ["train"]},
+    ),
+    "a subset of any name": (
+        images("images/Batch/a.jpg images/Test/b.jpg")
+        | {
+            "labels/Batch/a.txt": f"0 {ROW}",
+            "labels/Test/b.txt": "",
+            "data.yaml": "Batch: Batch.txt\nTest: Test.txt\nnames: [fox]",
+        }
+        | {"Batch.txt": "data/images/Batch/a.jpg", "Test.txt": "data/images/Test/b.jpg"},
+        {"images/Batch/a.jpg": FOX, "images/Test/b.jpg": ["test"]},
+    ),
     "a class called train": (
         images("train/a.jpg bus/b.jpg"),
         {"train/a.jpg": ["train", "train"], "bus/b.jpg": ["train", "bus"]},
@@ -132,6 +154,8 @@ REFUSED = {
     "count from 1": FOLDERS | {"cam1/a.txt": f"1 {ROW}", "cam2/b.txt": f"2 {ROW}", "classes.txt": "owl\nfox"},
     "line 2 is empty": FOLDERS | {"cam1/a.txt": f"2 {ROW}", "classes.txt": "owl\n\nfox\nant"},
     "`nc` is 3": FOLDERS | {"cam1/a.txt": f"1 {ROW}", "data.yaml": "nc: 3\nnames: [owl, fox]"},
+    "a key is given twice": FOLDERS | {"cam1/a.txt": f"0 {ROW}", "data.yaml": "names: {0: owl, 0: fox}"},
+    "boxes.txt: labels in a format": FOLDERS | {"boxes.txt": "1 1.0 2.0 30.0 40.0"},
     "'owl' twice": FOLDERS | {"cam1/a.txt": f"1 {ROW}", "data.yaml": "names: [owl, owl]"},
     "polygons, or boxes with keypoints": FOLDERS | {"cam1/a.txt": f"0 {ROW} 0.3 0.3 0.4 0.4"},
     "give different classes": images("cam1/c.jpg") | FOLDERS | {"x.csv": "file,label\na.jpg,ant\nc.jpg,bee"},

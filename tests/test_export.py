@@ -65,7 +65,6 @@ def test_an_export_that_differs_is_not_written(classifier, tmp_path):
     assert not (tmp_path / "a.onnx").exists()
 
 
-@pytest.mark.latest
 def test_int8_keeps_its_accuracy_without_vnni_too(detector, boxes_data, tmp_path, command):
     out = tmp_path / "int8.onnx"
     report = command("export", detector, "--out", out, "--int8", boxes_data, "--max-drop", 0.03, "--json").rows[0][

@@ -94,6 +94,11 @@ def survey(files: Sequence[str], listing: Listing) -> Survey:
             (configs if kind == _CONFIG else empty_files).append(file)
         elif kind:
             found.foreign[file] = kind
+    rows_of_numbers = found.readable.get("YOLO", [])
+    if 0 < 2 * len(rows_of_numbers) <= len(listing.own_images) and not any(
+        map(listing.index.has_namesake, rows_of_numbers)
+    ):
+        found.foreign |= dict.fromkeys(found.readable.pop("YOLO"), foreign.UNKNOWN)  # a table, not a file per image
     if "YOLO" in found.readable or (configs and found.readable.keys() <= {"CSV of classes"}):
         found.readable.setdefault("YOLO", []).extend(configs)
     for name in found.readable.keys() & {"YOLO", "KITTI"}:

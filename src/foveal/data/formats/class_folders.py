@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from foveal.data.label_table import Entry, LabelTable
 from foveal.data.listing import Listing
-from foveal.data.split_names import SplitNames, plain_split
+from foveal.data.split_names import SPLITS, SplitNames, plain_split
 from foveal.data.text import LabelError, tidy
 from foveal.data.walk import folder_of, stem
 
@@ -52,13 +52,23 @@ def _take_splits(routes: _Routes, table: LabelTable) -> dict[str, str | None]:
         for folder, route in routes.items():
             name = route.pop(level) if len(route) > 1 else ""
             splits[folder] = named.get(name)
-            if route[1:] and (route[0] == name or _IMAGE_FOLDER.fullmatch(route[0])):  # as in `train/train/cat`
-                del route[0]
-            elif route == [name]:
+            if route == [name]:
                 route.clear()
+        _take_wrappers(routes, splits)
         table.decisions.append(f"These folders are splits: {', '.join(sorted(named))}.")
         return splits
     return dict.fromkeys(routes, "train")
+
+
+def _take_wrappers(routes: _Routes, splits: dict[str, str | None]) -> None:
+    """Take out a folder that holds all of a split's class folders, as in `train/train/cat` or `val/images/cat`."""
+    classes: set[str] = set()
+    for split in SPLITS:
+        own = [route for folder, route in routes.items() if splits[folder] == split and route]
+        while len(outer := {route[0] for route in own}) == 1 and not outer & classes and all(r[1:] for r in own):
+            for route in own:
+                del route[0]
+        classes |= outer
 
 
 def _are_splits(names: Collection[str]) -> bool:

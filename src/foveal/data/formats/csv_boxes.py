@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from foveal.data.conventions import Convention, Layout
+from foveal.data.conventions import MAX_FRACTION, Convention, Layout
 from foveal.data.formats.csv_numbers import number_parser
 from foveal.data.formats.csv_table import CLASS_NAMES, SPLIT_NAMES, CsvTable, Row, is_number, open_table
 from foveal.data.label_table import Box, Entry, LabelTable
@@ -28,6 +28,7 @@ _NAMED_COLUMNS: list[tuple[tuple[Layout, ...], tuple[str, ...]]] = [
 _LIST_NAMES = "bbox box boundingbox bndbox"
 _OTHER_NAMES = "source confidence score area imagewidth imageheight imgwidth imgheight depth difficult iscrowd"
 _KNOWN_NAMES = " ".join([_OTHER_NAMES, _LIST_NAMES, *(names for _, columns in _NAMED_COLUMNS for names in columns)])
+_PLACEHOLDERS = ([0, 0, 0, 0], [0, 0, 1, 1], [-1, -1, -1, -1])
 _EMPTY = {"", "nan", "na", "n/a", "null", "none", "-", "[]"}
 
 
@@ -67,15 +68,21 @@ def _read_file(file: str, listing: Listing, table: LabelTable) -> tuple[Conventi
         table.decisions.append(f"{os.path.basename(file)}: no column is a class, so all boxes are `object`.")
     written = ["object"] * len(rows) if columns.class_name is None else [row.cells[columns.class_name] for row in rows]
     names = {name: tidy(name) for name in set(written)}
-    with_boxes = {names[name] for name, own in zip(written, cells, strict=True) if own}
+    boxes_of_rows = [list(map(parse, own)) for own in cells]
+    # Beside boxes in pixels, a class that only ever has 0, 0, 1, 1 stands for "no finding".
+    placeholders = _PLACEHOLDERS if any(max(own, default=0) > MAX_FRACTION for own in boxes_of_rows) else ()
+    with_boxes = {
+        names[name] for name, own in zip(written, boxes_of_rows, strict=True) if own and own not in placeholders
+    }
 
     image_names = dict.fromkeys(row.cells[csv.file_column] for row in rows)
     paths = table.keep_paired(listing.index.pair_names(filter(None, image_names), file), file)
     split_column, file_split = csv.column(SPLIT_NAMES), listing.split_of(file)
     boxes: defaultdict[tuple[str, str | None], list[Box]] = defaultdict(list)
     faults: dict[str, str] = {}
-    for row, own, written_name in zip(rows, cells, written, strict=True):
-        name, values = names[written_name], list(map(parse, own))
+    for row, values, written_name in zip(rows, boxes_of_rows, written, strict=True):
+        name = names[written_name]
+        values = [] if name not in with_boxes and values in placeholders else values
         is_box = len(values) == 4 and math.isfinite(sum(values))
         if is_box and not row.cells[csv.file_column] and row.is_whole:
             with refusing(file):
@@ -89,7 +96,7 @@ def _read_file(file: str, listing: Listing, table: LabelTable) -> tuple[Conventi
             own_boxes.append(Box(name, values))
         elif is_box:
             faults[path] = f"line {row.line} has a box but no class. Add it"
-        elif own or (name and name in with_boxes and columns.class_name is not None):  # else: no objects
+        elif values or (name and name in with_boxes and columns.class_name is not None):  # else: no objects
             faults[path] = f"the box in line {row.line} is not four numbers. Correct it"
     for fault in faults.values():
         table.skip(file, fault)

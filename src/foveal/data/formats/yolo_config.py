@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
@@ -44,6 +44,16 @@ class Config:
     @property
     def name(self) -> str:
         return os.path.basename(self.file)
+
+
+class _Loader(yaml.BaseLoader):
+    """The library lets a repeated key replace the first, which would rename a class."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, object]:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise LabelError(f"a key is given twice, from line {node.start_mark.line + 1} on. Keep one of them")
+        return mapping
 
 
 def is_config(start: str) -> bool:
@@ -87,10 +97,12 @@ def _read_yaml(file: str) -> Config:
     # The base loader leaves every value text, so `no` and `007` stay names. It does not expand aliases,
     # and the conversions below accept one level of nesting only.
     try:
-        document = msgspec.convert(yaml.load(read_text(file, MEGABYTE), yaml.BaseLoader), dict[str, object])
+        document = msgspec.convert(yaml.load(read_text(file, MEGABYTE), _Loader), dict[str, object])
         top = {key.lower(): value for key, value in document.items()}
         names = msgspec.convert(top.get("names"), list[str] | dict[int, str] | None, strict=False)
-        paths = {key: msgspec.convert(value, str | list[str]) for key, value in top.items() if split_named(key)}
+        # CVAT lists a subset of any name, such as `default: default.txt`.
+        subsets = [key for key, value in top.items() if split_named(key) or _is_list_of(key, value)]
+        paths = {key: msgspec.convert(top[key], str | list[str]) for key in subsets}
         base, count = (msgspec.convert(top.get(key, ""), str) for key in ("path", "nc"))
     except (yaml.YAMLError, msgspec.ValidationError, RecursionError) as error:
         where = f" in line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
@@ -110,6 +122,10 @@ def _read_yaml(file: str) -> Config:
     }
     names = [tidy(name) for name in names] if names else None
     return Config(file, names, file, splits=splits, base=base, has_keypoints="kpt_shape" in top)
+
+
+def _is_list_of(key: str, value: object) -> bool:
+    return isinstance(value, str) and value.lower() == f"{key}.txt"
 
 
 def _read_darknet(file: str) -> Config:
