@@ -154,8 +154,11 @@ def _sanitise(
     is_repeated = _repeats(np.column_stack([owners, kinds, boxes]))
     for rows, message in [
         (~has_area & (sizes[:, 0] > 0), "has no area inside the image, and is dropped"),
-        (has_area & (ordered != written).any(1), "has swapped corners, which are put in order"),
-        (has_area & (abs(boxes - ordered) > 0.5).any(1), "reaches outside the image, and is clipped"),
+        (
+            has_area & ((written[:, 0] > written[:, 2]) | (written[:, 1] > written[:, 3])),
+            "has swapped corners, which are put in order",
+        ),
+        (has_area & ((abs(boxes - ordered) > 0.5) @ np.ones(4, bool)), "reaches outside the image, and is clipped"),
         (has_area & is_repeated, "is listed twice, and counts once"),
     ]:
         for row in np.flatnonzero(rows):
@@ -168,7 +171,9 @@ def _sanitise(
 
 def _repeats(rows: FloatArray) -> BoolArray:
     """Which rows equal an earlier one. Sorting one mix of the columns is far quicker than sorting rows."""
-    order = (rows * np.sqrt([1e7, 3, 5, 7, 11, 13])).sum(1).argsort(kind="stable")
+    mixes = (rows * np.sqrt([1e7, 3, 5, 7, 11, 13])).sum(1)
+    order = mixes.argsort(kind="stable")
+    ties = np.flatnonzero(np.diff(mixes[order]) == 0)
     is_repeated = np.zeros(len(rows), bool)
-    is_repeated[order[1:]] = (rows[order[1:]] == rows[order[:-1]]).all(1)
+    is_repeated[order[ties + 1]] = (rows[order[ties + 1]] == rows[order[ties]]).all(1)
     return is_repeated

@@ -79,6 +79,8 @@ class WrittenBoxes:
         """Each image's scale, if boxes fit the sizes that their labels declare, and not the smaller images."""
         is_measured = self.sizes.all(1) & self.declared_sizes.all(1)
         is_resized = is_measured & (np.sort(self.sizes) != np.sort(self.declared_sizes)).any(1)
+        if not is_resized.any():
+            return None
         rows = is_resized[self.owners]
         corners, owners = to_corners(self.values[rows], self.convention.layouts[0]), self.owners[rows]
         fits_declared = _fits(corners, self.declared_sizes[owners], slack=1)

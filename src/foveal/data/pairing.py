@@ -49,11 +49,12 @@ class ImageIndex:
     def __init__(self, paths: Sequence[str], split_of: Callable[[str], str | None]) -> None:
         self._split_of = split_of
         self._by_key: dict[str, _Folders] = {}
-        self.folders: set[str] = set()
+        folders: dict[str, str] = {}
         for path in paths:
             folder, _, name = path.rpartition(os.sep)
+            folder = folders.setdefault(folder, folder)  # one string for each, whose hash is kept
             self._by_key.setdefault(_key(name.rpartition(".")[0]), {}).setdefault(folder, []).append(path)
-            self.folders.add(folder)
+        self.folders = set(folders)
 
     def has_name(self, written: str) -> bool:
         """Whether any image has this name, with any folder and suffix."""
@@ -134,6 +135,10 @@ class ImageIndex:
 
     def _find(self, name: str, label_file: str, place: _Place) -> str | LabelError:
         folders, (written, scope, reserved, has_suffix) = self._namesakes(name, place.has_suffix)[0], place
+        if len(folders) == 1:  # nearly always, so it is worth a short cut
+            ((folder, paths),) = folders.items()
+            if len(paths) == 1 and folder in scope:
+                return paths[0]
         if not (chosen := folders.keys() & scope):
             beside = self._by_ancestor.get(folder_of(folder_of(label_file)), set())
             near = (len(beside) < len(folders) and folders.keys() & beside) or folders

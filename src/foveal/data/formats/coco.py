@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, compress
+from operator import attrgetter, not_
 
 import msgspec
 import numpy as np
@@ -111,8 +112,9 @@ def _add(table: LabelTable, content: _File[_Annotation], file: str, split: str |
         annotation.bbox = _polygon_bbox(annotation) or annotation.bbox
         if len(annotation.bbox or ()) != 4:
             faults[str(annotation.image_id)] = "no bbox of four numbers"
-    for annotation in [each for each in content.annotations if each.category_id not in names]:
-        faults.setdefault(str(annotation.image_id), f"the unlisted category {annotation.category_id}")
+    class_names = [names.get(each.category_id, "") for each in annotations]  # type: ignore[arg-type]
+    for annotation in compress(annotations, map(not_, class_names)) if "" in class_names else ():
+        faults.setdefault(str(annotation.image_id), f"the unlisted or nameless category {annotation.category_id}")
 
     table.begin(Convention(file, ("xywh", "xyxy", "cxcywh"), is_upright="Label Studio" in str(content.info)))
     rows: dict[Id, int] = {}
@@ -125,17 +127,20 @@ def _add(table: LabelTable, content: _File[_Annotation], file: str, split: str |
             table.entries.append(Entry(path, file, split, declared_size(image.width, image.height), image.id))
         rows[image.id] = rows[_respelt(image.id)] = row
 
-    kept = [each for each in content.annotations if rows.get(each.image_id, -1) >= 0]
-    if len(kept) < len(content.annotations):
-        for image_id in dict.fromkeys(each.image_id for each in content.annotations if each.image_id not in rows):
+    owners = [rows.get(each.image_id, -1) for each in annotations]
+    if -1 in owners:
+        for image_id in dict.fromkeys(each.image_id for each in annotations if each.image_id not in rows):
             table.problems.append(Problem(file, f"annotations of the unlisted image {image_id} are dropped."))
-    values = np.fromiter(chain.from_iterable([each.bbox or () for each in kept]), float, 4 * len(kept))
+        is_kept = [owner >= 0 for owner in owners]
+        annotations, class_names = list(compress(annotations, is_kept)), list(compress(class_names, is_kept))
+        owners = list(compress(owners, is_kept))
+    values = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), annotations)), float, 4 * len(annotations))
     table.values.frombytes(values.tobytes())
-    table.owners.fromlist([rows[each.image_id] for each in kept])
-    table.names += [names[each.category_id] for each in kept]  # type: ignore[index]
-    table.areas.fromlist([each.area or 0 for each in kept])
-    table.crowd += bytes([bool(each.iscrowd) for each in kept])
-    table.difficult += bytes(len(kept))
+    table.owners.fromlist(owners)
+    table.names += class_names
+    table.areas.fromlist([each.area or 0.0 for each in annotations])
+    table.crowd += bytes(map(bool, map(attrgetter("iscrowd"), annotations)))
+    table.difficult += bytes(len(annotations))
 
 
 def _polygon_bbox(annotation: _Annotation) -> tuple[float, ...] | None:
