@@ -1,10 +1,13 @@
 """What the formats of labelling tools share: an image may have shapes, tags, or shapes that have no box."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
+from foveal.data.conventions import Convention
 from foveal.data.label_table import Box, Entry, LabelTable
+from foveal.data.listing import Listing
 from foveal.data.sample import Problem
 
 
@@ -16,6 +19,21 @@ class Annotated:
     boxes: list[Box] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
+
+
+def add_files(
+    images: Mapping[str, Sequence[Annotated]],
+    listing: Listing,
+    table: LabelTable,
+    units: Literal["pixels", "fractions"],
+) -> None:
+    """Add the images of each label file that is to be read."""
+    splits = {file: listing.split_of(file) for file in images}
+    chosen = table.choose_files({file: {image.entry.file for image in own} for file, own in images.items()}, splits)
+    decide_task([image for file in chosen for image in images[file]], table)
+    for file in chosen:
+        table.begin(Convention(file, units=units))
+        add_annotated(images[file], table)
 
 
 def decide_task(images: Sequence[Annotated], table: LabelTable) -> None:

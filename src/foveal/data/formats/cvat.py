@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
-from foveal.data.conventions import Convention
-from foveal.data.formats.annotated import Annotated, add_annotated, decide_task
+from foveal.data.formats.annotated import Annotated, add_files
 from foveal.data.label_table import Box, Entry, LabelTable, declared_size
 from foveal.data.listing import Listing
 from foveal.data.shapes import Corners, around_ellipse, around_polygon, around_rectangle
@@ -28,12 +27,7 @@ def read(files: Sequence[str], listing: Listing) -> LabelTable:
             root = parse_xml(read_text(file, LIMIT))
             images[file] = _read_images(root.findall("image") or _frames(root), file, listing, table)
         labels += [tidy(label.findtext("name") or "") for label in root.iterfind("meta/*/labels/label")]
-    splits = {file: listing.split_of(file) for file in files}
-    chosen = table.choose_files({file: {image.entry.file for image in images[file]} for file in files}, splits)
-    decide_task([image for file in chosen for image in images[file]], table)
-    for file in chosen:
-        table.begin(Convention(file, units="pixels"))
-        add_annotated(images[file], table)
+    add_files(images, listing, table, units="pixels")
     used = {*table.names, *(entry.class_name for entry in table.entries if entry.class_name)}
     table.classes = [name for name in dict.fromkeys([*labels, *sorted(used)]) if name in used]
     return table

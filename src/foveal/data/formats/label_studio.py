@@ -8,8 +8,7 @@ from urllib.parse import unquote
 import msgspec
 
 from foveal.data import images
-from foveal.data.conventions import Convention
-from foveal.data.formats.annotated import Annotated, add_annotated, decide_task
+from foveal.data.formats.annotated import Annotated, add_files
 from foveal.data.label_table import Box, Entry, LabelTable
 from foveal.data.listing import Listing
 from foveal.data.sample import Problem
@@ -76,12 +75,7 @@ def read(files: Sequence[str], listing: Listing) -> LabelTable:
     if not is_annotated:
         table.decisions.append("No task is annotated, so the predictions are read.")
     annotated = {file: list(_read_tasks(tasks[file], file, listing, table, is_annotated)) for file in files}
-    splits = {file: listing.split_of(file) for file in files}
-    chosen = table.choose_files({file: {image.entry.file for image in annotated[file]} for file in files}, splits)
-    decide_task([image for file in chosen for image in annotated[file]], table)
-    for file in chosen:
-        table.begin(Convention(file, units="fractions"))
-        add_annotated(annotated[file], table)
+    add_files(annotated, listing, table, units="fractions")
     return table
 
 
